@@ -1,0 +1,1 @@
+"""A partitioned document database whose change stream is as trustworthy as its data."""

@@ -1,0 +1,11 @@
+"""Every stored format carries a number, so that a program never misreads a newer one."""
+
+from espresso.model.errors import SetupError
+
+
+def require_format(what: str, found: int, newest_known: int) -> None:
+    if found > newest_known:
+        raise SetupError(
+            f"{what} has format {found}, and this version of Espresso reads formats up to "
+            f"{newest_known}. Upgrade Espresso."
+        )

@@ -1,0 +1,116 @@
+"""Document keys: their types, their partition, and bytes that sort as the keys do.
+
+No part's bytes are a prefix of another's, so the keys of a collection are exactly those that
+start with the bytes of its leading parts.
+"""
+
+import re
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from espresso.model import limits
+from espresso.model.errors import InvalidKey
+
+KeyPart = str | int
+Key = tuple[KeyPart, ...]
+KeyType = Literal["string", "uuid", "int", "long"]
+
+_INTEGER_BOUNDS = {"int": 2**31, "long": 2**63}
+_SIGN_OFFSET = 2**63
+_PLAIN_DECIMAL = re.compile(r"0|-?[1-9][0-9]{0,19}")
+_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_END, _ESCAPED_ZERO = b"\x00\x01", b"\x00\xff"
+
+
+def partition_of(first_part: KeyPart, partitions: int) -> int:
+    return zlib.crc32(str(first_part).encode()) % partitions
+
+
+def encode_key(key: Key) -> bytes:
+    return b"".join(
+        part.encode().replace(b"\x00", _ESCAPED_ZERO) + _END
+        if isinstance(part, str)
+        else (part + _SIGN_OFFSET).to_bytes(8)
+        for part in key
+    )
+
+
+def prefix_end(prefix: bytes) -> bytes:
+    """Bytes above every key that starts with `prefix`, and below every later key."""
+    # An integer part can be all 0xff, so no shorter run is sure to exceed what follows.
+    return prefix + b"\xff" * (8 * KeyShape.MOST_PARTS + 1)
+
+
+@dataclass(frozen=True, slots=True)
+class KeyShape:
+    """The names and types of a table's key parts."""
+
+    MOST_PARTS = 16
+
+    names: tuple[str, ...]
+    types: tuple[KeyType, ...]
+
+    def from_path(self, segments: Sequence[str]) -> Key:
+        """A whole key, or its leading parts, from the text of a URL's segments."""
+        if len(segments) > len(self.types):
+            raise self._wrong_length(len(segments))
+        return self._checked(
+            [
+                int(text) if kind in _INTEGER_BOUNDS and _PLAIN_DECIMAL.fullmatch(text) else text
+                for text, kind in zip(segments, self.types, strict=False)
+            ]
+        )
+
+    def from_json(self, parts: Sequence[object]) -> Key:
+        """A whole key from values that must already have their types."""
+        if len(parts) != len(self.types):
+            raise self._wrong_length(len(parts))
+        return self._checked(parts)
+
+    def decode(self, encoded: bytes) -> Key:
+        parts: list[KeyPart] = []
+        start = 0
+        for kind in self.types:
+            if kind in _INTEGER_BOUNDS:
+                parts.append(int.from_bytes(encoded[start : start + 8]) - _SIGN_OFFSET)
+                start += 8
+            else:
+                end = encoded.index(_END, start)
+                parts.append(encoded[start:end].replace(_ESCAPED_ZERO, b"\x00").decode())
+                start = end + len(_END)
+        return tuple(parts)
+
+    def _checked(self, parts: Sequence[object]) -> Key:
+        key = tuple(map(_checked_part, parts, self.names, self.types))
+        size = sum(len(str(part).encode()) for part in key)
+        if size > limits.KEY_BYTES:
+            raise InvalidKey(
+                f"The key is {size:,} bytes long, and the limit is "
+                f"{limits.describe_size(limits.KEY_BYTES)}. Use a shorter key, such as a hash."
+            )
+        return key
+
+    def _wrong_length(self, given: int) -> InvalidKey:
+        return InvalidKey(
+            f"This table's key is ({', '.join(self.names)}): give {len(self.names)} "
+            f"part(s), not {given}. In a URL, write a slash inside a part as %2F."
+        )
+
+
+def _checked_part(part: object, name: str, kind: KeyType) -> KeyPart:
+    if kind == "string":
+        if isinstance(part, str) and part not in ("", ".", ".."):
+            return part
+        expected = "text other than '', '.' and '..'"
+    elif kind == "uuid":
+        if isinstance(part, str) and _UUID.fullmatch(part):
+            return part.lower()
+        expected = "a UUID, with its hyphens"
+    else:
+        bound = _INTEGER_BOUNDS[kind]
+        if type(part) is int and -bound <= part < bound:
+            return part
+        expected = f"a plain whole number from {-bound} to {bound - 1}"
+    raise InvalidKey(f"The key part '{name}' must be {expected}, not {part!r:.80}.", field=name)

@@ -1,0 +1,28 @@
+"""The limits that users are told of. Whatever stays within them fits through every path."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+DOCUMENT_BYTES = 2 * MIB
+DOCUMENT_DEPTH = 32
+KEY_BYTES = 1 * KIB
+TRANSACTION_OPERATIONS = 500
+TRANSACTION_BYTES = 8 * MIB
+BULK_OPERATIONS = 10_000
+BULK_BYTES = 32 * MIB
+SCHEMA_BYTES = 256 * KIB
+PARTITIONS = 1024
+PAGE_DOCUMENTS = 10_000
+IDEMPOTENCY_KEY_BYTES = 255
+
+IDEMPOTENCY_SECONDS = 600
+TOMBSTONE_SECONDS = 7 * 24 * 3600
+HOLD_SECONDS = 10.0
+"""How long a request waits for its partition to have a master."""
+
+
+def describe_size(size: int) -> str:
+    for unit, name in ((MIB, "MiB"), (KIB, "KiB")):
+        if size >= unit and size % unit == 0:
+            return f"{size // unit} {name}"
+    return f"{size:,} bytes"
