@@ -1,0 +1,45 @@
+"""A database's definition at one revision, compiled for use. A change makes a new object."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from espresso.model.entries import Row
+from espresso.model.errors import TableNotFound
+from espresso.schema import SchemaHistory
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    id: int
+    """Never used again, so rows of a dropped table cannot show in a new one of its name."""
+    name: str
+    schemas: SchemaHistory
+    before_images: bool = False
+
+
+class Catalog:
+    def __init__(self, database: str, tables: Iterable[Table], dropped: Mapping[int, str]) -> None:
+        self.database = database
+        self.by_id = {table.id: table for table in tables}
+        self.by_name = {table.name: table for table in self.by_id.values()}
+        self.dropped = dropped
+
+    def named(self, name: str) -> Table:
+        if table := self.by_name.get(name):
+            return table
+        raise TableNotFound(
+            f"The database '{self.database}' has no table {name!r:.80}. "
+            f"GET /_schemas/{self.database} lists its tables."
+        )
+
+    def numbered(self, table_id: int) -> Table:
+        if table := self.by_id.get(table_id):
+            return table
+        raise TableNotFound(f"The table '{self.dropped[table_id]}' has just been deleted.")
+
+    def predates(self, row: Row) -> bool:
+        """Whether the row was written under a later revision than this one."""
+        table = self.by_id.get(row.table)
+        if table is None:
+            return row.table > 0 and row.table not in self.dropped
+        return row.body is not None and row.schema not in table.schemas

@@ -1,0 +1,189 @@
+"""A decoded document, moved from one version of its schema to another.
+
+No value changes on the way: one that the target cannot hold raises `Misfit`. This works on JSON
+values, not by Avro's resolution, under which a float's 0.1 would become 0.10000000149011612.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from espresso.model import limits
+from espresso.schema.branches import BranchChooser
+from espresso.schema.evolution import counterparts, pair_fields
+from espresso.schema.json_text import Document
+from espresso.schema.misfits import Misfit, Step, shorten, show
+from espresso.schema.scalars import Scalar
+from espresso.schema.types import Array, Branch, Field, Map, Record, Type
+
+
+@dataclass(frozen=True, slots=True)
+class _RecordPlan:
+    fields: list[tuple[Field, Field | None, bool]]
+    """Each target field, its source, and whether values pass between them as they are."""
+    dropped: list[str]
+
+
+class Converter:
+    """Converts among the versions of one table, remembering how their types correspond."""
+
+    def __init__(self) -> None:
+        self._plans: dict[tuple[Record, Record], _RecordPlan] = {}
+        self._counterparts: dict[tuple[Branch, Type, Type], list[Branch]] = {}
+
+    def view(self, value: Any, source: Type, target: Type) -> Any:
+        """The value without the fields that `target` lacks."""
+        return _Conversion(self, may_drop=True).convert(value, source, target, None)
+
+    def carry(self, document: Document, source: Record, target: Record, stored: Document) -> Any:
+        """The whole document. Fields that only `target` has come from `stored`, or are defaults."""
+        return _Conversion(self).convert(document, source, target, stored)
+
+    def carry_with_gaps(self, document: Document, source: Record, target: Record) -> Any:
+        """As `carry`, but a field that a patch could still supply is left as its `Misfit`."""
+        return _Conversion(self, leave_gaps=True).convert(document, source, target, None)
+
+    def plan(self, source: Record, target: Record) -> _RecordPlan:
+        if (source, target) not in self._plans:
+            pairs = pair_fields(source, target)
+            paired = set(pairs.values())
+            self._plans[source, target] = _RecordPlan(
+                [
+                    (new, pairs.get(new), new in pairs and _same(pairs[new].type, new.type))
+                    for new in target.fields.values()
+                ],
+                [name for name, old in source.fields.items() if old not in paired],
+            )
+        return self._plans[source, target]
+
+    def counterparts(self, branch: Branch, source: Type, target: Type) -> list[Branch]:
+        if (branch, source, target) not in self._counterparts:
+            self._counterparts[branch, source, target] = counterparts(branch, source, target)
+        return self._counterparts[branch, source, target]
+
+
+class _Conversion:
+    def __init__(
+        self, converter: Converter, *, may_drop: bool = False, leave_gaps: bool = False
+    ) -> None:
+        self._converter = converter
+        self._may_drop = may_drop
+        self._leave_gaps = leave_gaps
+        self._chooser = BranchChooser()
+        self._filled_size = 0
+
+    def convert(self, value: Any, source: Type, target: Type, stored: Any) -> Any:
+        """`stored` is the value of type `target` that this one replaces, or None."""
+        old = self._chooser.choose(source, value)
+        assert old is not None, "a decoded value fits its own type"
+        candidates = self._converter.counterparts(old, source, target)
+        for new in candidates:
+            if stored is not None and self._chooser.choose(target, stored) is not new:
+                stored = None
+            match old, new:
+                case Scalar(), Scalar():
+                    try:
+                        return _convert_scalar(value, old, new)
+                    except Misfit:
+                        continue
+                case Record(), Record():
+                    return self._record(value, old, new, stored or {})
+                case Array(), Array():
+                    return self._array(value, old.items, new.items, stored or [])
+                case Map(), Map():
+                    return self._map(value, old.values, new.values, stored or {})
+        raise Misfit(f"holds {show(value)}, which {shorten(target.label)} cannot hold unchanged.")
+
+    def _record(self, value: Document, old: Record, new: Record, stored: Document) -> Document:
+        plan = self._converter.plan(old, new)
+        if plan.dropped and not self._may_drop:
+            raise Misfit("would be lost.").under(plan.dropped[0])
+        converted = {}
+        for field, origin, unchanged in plan.fields:
+            name = field.name
+            try:
+                if origin is None:
+                    converted[name] = stored[name] if name in stored else self._default(field)
+                elif unchanged:
+                    converted[name] = value[origin.name]
+                else:
+                    item = value[origin.name]
+                    converted[name] = self.convert(item, origin.type, field.type, stored.get(name))
+            except Misfit as misfit:
+                # A patch merges into an object, so it cannot stand for the whole of one.
+                if not self._leave_gaps or (origin and isinstance(value[origin.name], dict)):
+                    misfit.under(name)
+                    raise
+                converted[name] = misfit
+        return converted
+
+    def _default(self, field: Field) -> Any:
+        if field.default is None:
+            raise Misfit("has no value and no default.")
+        self._filled_size += field.filled_size
+        if self._filled_size > limits.DOCUMENT_BYTES:
+            self._leave_gaps = False
+            raise Misfit("has a default that makes the document too large.")
+        return msgspec.json.decode(field.default)
+
+    def _array(self, items: list[Any], old: Type, new: Type, stored: list[Any]) -> list[Any]:
+        replaced = self._line_up(items, old, new, stored) if stored else {}
+        return [self._member(i, item, old, new, replaced.get(i)) for i, item in enumerate(items)]
+
+    def _map(self, entries: Document, old: Type, new: Type, stored: Document) -> Document:
+        return {k: self._member(k, item, old, new, stored.get(k)) for k, item in entries.items()}
+
+    def _member(self, step: Step, value: Any, source: Type, target: Type, stored: Any) -> Any:
+        try:
+            return self.convert(value, source, target, stored)
+        except Misfit as misfit:
+            misfit.under(step)
+            raise
+
+    def _line_up(self, items: list[Any], old: Type, new: Type, stored: list[Any]) -> dict[int, Any]:
+        """The stored item behind each index: an equal one wherever it was, or else the next of
+        those left over, provided that as many were edited as are left."""
+        by_text: dict[bytes | None, deque[int]] = {}
+        for index, item in enumerate(stored):
+            try:
+                text = _text(self._converter.view(item, new, old))
+            except Misfit:
+                text = None
+            by_text.setdefault(text, deque()).append(index)
+        origins = {
+            index: equal.popleft()
+            for index, item in enumerate(items)
+            if (equal := by_text.get(_text(item)))
+        }
+        edited = [index for index in range(len(items)) if index not in origins]
+        left = {index for indexes in by_text.values() for index in indexes}
+        if len(edited) == len(left):
+            origins.update(zip(edited, sorted(left), strict=True))
+        else:
+            origins.update((index, index) for index in edited if index in left)
+        return {index: stored[origin] for index, origin in origins.items()}
+
+
+def _convert_scalar(value: Any, old: Scalar, new: Scalar) -> Any:
+    if old is new:
+        return value
+    returned = new.returned(value)
+    # A time or a decimal may gain zeros. Text and numbers must stay as they are.
+    if returned != value and new.meaning in ("text", "number"):
+        raise new.misfit(value)
+    return returned
+
+
+def _same(old: Type, new: Type) -> bool:
+    return old is new or (
+        isinstance(old, Scalar)
+        and isinstance(new, Scalar)
+        and old.label == new.label
+        and new.holds(old)
+    )
+
+
+def _text(value: Any) -> bytes:
+    return msgspec.json.encode(value, order="sorted")

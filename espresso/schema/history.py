@@ -1,0 +1,202 @@
+"""A table's schema versions, and its reads and writes across them.
+
+A stored document keeps the version that it was written in, and is converted when it is read. A
+write never drops a stored field that its author could not see: it keeps the field or is refused.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from espresso.model.errors import IncompatibleSchema, InvalidDocument, VersionNotFound
+from espresso.model.keys import Key, KeyShape
+from espresso.schema import updates
+from espresso.schema.conversion import Converter
+from espresso.schema.evolution import Comparison, Obstacle
+from espresso.schema.json_text import Document
+from espresso.schema.misfits import Misfit, find_misfit, must_be, show
+from espresso.schema.schema import Schema
+from espresso.schema.types import Field
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    """A document as it is stored."""
+
+    schema_id: int
+    body: bytes
+
+
+class SchemaHistory:
+    """The versions are oldest first and numbered from 1. A `version` of None is the latest."""
+
+    def __init__(self, schemas: Sequence[Schema], key_names: Sequence[str]) -> None:
+        self.schemas: Sequence[Schema] = tuple(schemas)
+        self.latest = self.schemas[-1]
+        self.key: KeyShape = self.latest.key_shape(key_names)
+        self._versions = {schema.id: version for version, schema in enumerate(self.schemas, 1)}
+        self._converter = Converter()
+
+    def __contains__(self, schema_id: int) -> bool:
+        return schema_id in self._versions
+
+    def version_of(self, schema_id: int) -> int:
+        if schema_id not in self._versions:
+            raise VersionNotFound(
+                f"No version of this table has the schema {schema_id}. Register that schema first."
+            )
+        return self._versions[schema_id]
+
+    def schema(self, version: int | None) -> Schema:
+        if version is None:
+            return self.latest
+        if not 1 <= version <= len(self.schemas):
+            raise VersionNotFound(
+                f"This table has no schema version {show(version)}. "
+                f"Use one from 1 to {len(self.schemas)}."
+            )
+        return self.schemas[version - 1]
+
+    def check_next(self, schema: Schema, *, force: bool) -> None:
+        """Refuses a schema that may not become the next version."""
+        self._check_key(schema)
+        if force:
+            return
+        comparisons = [Comparison(earlier.record, schema.record) for earlier in self.schemas]
+        for version, comparison in enumerate(comparisons, 1):
+            if comparison.obstacles:
+                raise _incompatible(version, comparison.obstacles[0])
+        in_latest = comparisons[-1].kept
+        for version, comparison in enumerate(comparisons, 1):
+            for field, path in comparison.filled.items():
+                if field in in_latest and not self._same_default(in_latest[field], field):
+                    cause = "has another default, which would change those documents. Keep it."
+                    raise _incompatible(version, Obstacle(path, cause))
+
+    def read(self, schema_id: int, body: bytes, version: int | None = None) -> tuple[Document, int]:
+        """The document and the version that it is in: its own, if `version` cannot read it."""
+        wanted = self.schema(version)
+        own_version = self.version_of(schema_id)
+        own = self.schemas[own_version - 1]
+        document = own.decode(body)
+        if own.id == wanted.id:
+            return document, version or own_version
+        try:
+            converted = self._converter.view(document, own.record, wanted.record)
+        except Misfit:
+            return document, own_version
+        return converted, version or len(self.schemas)
+
+    def put(
+        self, key: Key, document: object, stored: Encoded | None, version: int | None = None
+    ) -> Encoded:
+        return self._replace(stored, self._with_key(key, document), self.schema(version))
+
+    def patch(
+        self, key: Key, changes: object, stored: Encoded, version: int | None = None
+    ) -> Encoded:
+        return self._update(stored, updates.merge, self._with_key(key, changes), version)
+
+    def increment(
+        self, key: Key, amounts: object, stored: Encoded, version: int | None = None
+    ) -> Encoded:
+        if type(amounts) is not dict:
+            raise must_be("an object of amounts to add", amounts).refusal()
+        for name in self.key.names:
+            if name in amounts:
+                raise Misfit("is part of the key, which cannot change.").under(name).refusal()
+        return self._update(stored, updates.add, amounts, version)
+
+    def _with_key(self, key: Key, document: object) -> Document:
+        if type(document) is not dict:
+            raise must_be("a JSON object", document).refusal()
+        keyed = document.copy()
+        for name, kind, part in zip(self.key.names, self.key.types, key, strict=True):
+            given = keyed.setdefault(name, part)
+            if given != part and not (kind == "uuid" and str(given).lower() == part):
+                cause = f"is {show(given)}, but the key has {show(part)}. Match it or leave it out."
+                raise Misfit(cause).under(name).refusal()
+        return keyed
+
+    def _update(
+        self, stored: Encoded, update: updates.Update, operand: Document, version: int | None
+    ) -> Encoded:
+        schema, own = self.schema(version), self.schema(self.version_of(stored.schema_id))
+        document = own.decode(stored.body)
+        is_older = self._is_newer(schema.id, own.id)
+        try:
+            if is_older:
+                document = self._converter.carry_with_gaps(document, own.record, schema.record)
+            elif own.id != schema.id:
+                document = self._converter.view(document, own.record, schema.record)
+        except Misfit as misfit:
+            raise self._stranded(misfit, own, schema) from None
+        try:
+            document = update(schema.record, document, operand)
+        except Misfit as misfit:
+            raise misfit.refusal() from None
+        if is_older and (gap := find_misfit(document)):
+            raise self._stranded(gap, own, schema)
+        return self._replace(stored, document, schema)
+
+    def _replace(self, stored: Encoded | None, document: Document, schema: Schema) -> Encoded:
+        body = schema.encode(document)
+        if stored is None or not self._is_newer(stored.schema_id, schema.id):
+            return Encoded(schema.id, body)
+        own = self.schema(self.version_of(stored.schema_id))
+        try:
+            carried = self._converter.carry(
+                schema.decode(body), schema.record, own.record, own.decode(stored.body)
+            )
+        except Misfit as misfit:
+            if Comparison(own.record, schema.record).dropped:
+                raise misfit.refusal(
+                    f"The stored document is in version {self.version_of(own.id)}, and has fields "
+                    "that this write would lose unless it fits that version. Write under it. "
+                ) from None
+            return Encoded(schema.id, body)
+        return Encoded(own.id, own.encode(carried))
+
+    def _is_newer(self, schema_id: int, other_id: int) -> bool:
+        return schema_id != other_id and self.version_of(schema_id) > self.version_of(other_id)
+
+    def _stranded(self, misfit: Misfit, own: Schema, wanted: Schema) -> InvalidDocument:
+        version = self.version_of(own.id)
+        misfit.cause += f" Replace the whole document, or update it under version {version}."
+        return misfit.refusal(
+            f"The stored document is in version {version}, and cannot be carried over to "
+            f"version {self.version_of(wanted.id)}. "
+        )
+
+    def _check_key(self, schema: Schema) -> None:
+        for name, kind in zip(self.key.names, self.key.types, strict=True):
+            field = schema.record.fields.get(name)
+            if field is None or field.type.label != kind:
+                raise IncompatibleSchema(
+                    f"The field '{name}' is part of the key, so it must stay, with the type {kind} "
+                    f"that it has in version {len(self.schemas)}. For another key, make a new table.",
+                    field=name,
+                    version=len(self.schemas),
+                )
+
+    def _same_default(self, old: Field, new: Field) -> bool:
+        if old.default is None or new.default is None:
+            return True
+        try:
+            carried = self._converter.view(msgspec.json.decode(old.default), old.type, new.type)
+        except Misfit:
+            return False
+        return msgspec.json.encode(carried, order="sorted") == msgspec.json.encode(
+            msgspec.json.decode(new.default), order="sorted"
+        )
+
+
+def _incompatible(version: int, obstacle: Obstacle) -> IncompatibleSchema:
+    subject = f"the field '{obstacle.field}'" if obstacle.field else "the document"
+    return IncompatibleSchema(
+        f"This schema cannot read documents of version {version}: {subject} {obstacle.cause} "
+        "To accept the schema as it is, use force=true.",
+        field=obstacle.field,
+        version=version,
+    )

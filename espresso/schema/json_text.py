@@ -1,0 +1,77 @@
+"""JSON text to values, with no number rounded.
+
+A `float` stands for its shortest text, so 0.1 means one tenth. A number that is not the shortest
+text of any double is parsed to a `Decimal`.
+"""
+
+import re
+import sys
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from espresso.model import limits
+from espresso.model.errors import InvalidJson
+
+Document = dict[str, Any]
+
+_ESCAPE = re.compile(
+    rb"\\(?:ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?P<lone>ud[89a-f][0-9a-f]{2})|.)", re.I
+)
+
+
+def parse_json(data: bytes | msgspec.Raw) -> Any:
+    try:
+        return _decode(data)
+    except RecursionError:
+        raise InvalidJson(
+            f"The JSON is nested too deeply. A document may have {limits.DOCUMENT_DEPTH} levels."
+        ) from None
+    except (msgspec.ValidationError, ArithmeticError):
+        raise InvalidJson(
+            "The JSON holds a number too large or too long for any type. Send it as a string."
+        ) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InvalidJson(_explain(bytes(data), error)) from None
+
+
+def json_size(value: object) -> int:
+    """The length of a value as compact JSON."""
+    return len(_encode(value))
+
+
+def exact(number: int | float | Decimal) -> Decimal:
+    """The value that a parsed number was written with."""
+    return Decimal(repr(number) if isinstance(number, float) else number)
+
+
+def _parse_fraction(text: str) -> float | Decimal:
+    number = float(text)
+    surely_held = len(text) <= sys.float_info.dig and 1e-300 < abs(number) < 1e300
+    if surely_held or repr(number) == text:
+        return number
+    written = Decimal(text)
+    return number if exact(number) == written else written
+
+
+def _explain(data: bytes, error: Exception) -> str:
+    # msgspec gives no position for bad UTF-8, and calls some lone surrogates truncated input.
+    if not data.strip():
+        return "The JSON is empty. Send a value, such as {}."
+    try:
+        data.decode()
+    except UnicodeDecodeError as bad:
+        return f"The JSON is not valid UTF-8 (byte {bad.start}). Encode it as UTF-8."
+    if lone := next((found for found in _ESCAPE.finditer(data) if found["lone"]), None):
+        return (
+            f"The JSON holds the lone surrogate {lone[0].decode()} (byte {lone.start()}), which "
+            "is half of a character. Send the whole pair, or leave it out."
+        )
+    if "truncated" in str(error):
+        return f"The JSON ends too early (byte {len(data)}). Close every quote and bracket."
+    return f"The JSON is malformed: {str(error).removeprefix('JSON is malformed: ')}."
+
+
+_decode = msgspec.json.Decoder(float_hook=_parse_fraction).decode
+_encode = msgspec.json.Encoder(decimal_format="number").encode

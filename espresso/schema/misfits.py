@@ -1,0 +1,96 @@
+"""Why a value does not fit its type, and where in the document it is.
+
+A `Misfit` gathers its path as it unwinds, so a document that fits never pays for one. It does
+not leave this package: users see its `refusal`.
+"""
+
+import difflib
+import json
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Self
+
+from espresso.model import limits
+from espresso.model.errors import InvalidDocument
+
+Step = str | int
+
+_SHOWN_CHARACTERS = 60
+
+
+class Misfit(Exception):
+    """`cause` goes on from a subject such as "The field 'a.b'"."""
+
+    def __init__(self, cause: str) -> None:
+        self.cause = cause
+        self._steps_outward: list[Step] = []
+
+    def under(self, step: Step) -> Self:
+        self._steps_outward.append(step)
+        return self
+
+    @property
+    def field(self) -> str:
+        return format_path(self._steps_outward[::-1])
+
+    def refusal(self, context: str = "") -> InvalidDocument:
+        if field := self.field:
+            return InvalidDocument(f"{context}The field '{field}' {self.cause}", field=field)
+        return InvalidDocument(f"{context}The document {self.cause}")
+
+
+def must_be(expected: str, value: object) -> Misfit:
+    return Misfit(f"must be {expected}, not {show(value)}.")
+
+
+def too_deep(limit: int = limits.DOCUMENT_DEPTH) -> Misfit:
+    return Misfit(f"is nested more than {limit} levels deep. Flatten the document.")
+
+
+def unknown_field(name: object, known: Iterable[str]) -> Misfit:
+    advice = suggest(name, known) or "Remove it, or add it to the schema."
+    return Misfit(f"is not in the schema. {advice}").under(str(name))
+
+
+def find_misfit(value: object) -> Misfit | None:
+    """The first misfit that was left in place of a value, now with its path."""
+    if isinstance(value, Misfit):
+        return value
+    if isinstance(value, dict | list):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if misfit := find_misfit(item):
+                return misfit.under(step)
+    return None
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(shorten(str(name)), list(known), n=1)
+    return f"Did you mean '{shorten(close[0])}'?" if close else ""
+
+
+def format_path(steps: Sequence[Step]) -> str:
+    parts = (f"[{step}]" if isinstance(step, int) else f".{shorten(step)}" for step in steps)
+    return "".join(parts).removeprefix(".")
+
+
+def show(value: object) -> str:
+    """A user's value, short enough for a message."""
+    match value:
+        case dict():
+            return "an object"
+        case list():
+            return "an array"
+        case str():
+            return json.dumps(shorten(value), ensure_ascii=False)
+        case None | bool() | float():
+            return json.dumps(value)
+        case int() | Decimal():
+            return shorten(str(Decimal(value)))
+    return f"a Python {type(value).__name__}"
+
+
+def shorten(text: str) -> str:
+    if len(text) > _SHOWN_CHARACTERS:
+        text = text[:_SHOWN_CHARACTERS] + "..."
+    # A lone surrogate would make the message itself impossible to send.
+    return text.encode(errors="backslashreplace").decode()

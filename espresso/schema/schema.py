@@ -1,0 +1,124 @@
+"""One checked schema, and the documents that it encodes.
+
+Whatever `encode` accepts, `decode` returns with the same values, within the limits on size and
+depth. The id depends only on the definition's content, so every datacenter computes the same.
+"""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any, cast, get_args
+
+from espresso.model import limits
+from espresso.model.errors import InvalidDocument, InvalidSchema, TooLarge
+from espresso.model.keys import KeyShape, KeyType
+from espresso.schema.branches import BranchChooser
+from espresso.schema.defaults import fill_in_defaults
+from espresso.schema.json_text import Document
+from espresso.schema.misfits import Misfit, shorten, show, suggest
+from espresso.schema.parsing import parse_record
+from espresso.schema.reader import Damaged, Input, compile_reader
+from espresso.schema.types import Record
+from espresso.schema.writer import compile_writer
+
+# Four levels of JSON make one of a document: a union, a record, its fields and one of them.
+_MOST_JSON_LEVELS = 5 * limits.DOCUMENT_DEPTH
+
+
+class Schema:
+    """An Avro record schema, compiled once. Make one with `parse`."""
+
+    def __init__(self, schema_id: int, definition: dict[str, Any], record: Record) -> None:
+        self.id = schema_id
+        self.definition = definition
+        self.record = record
+        self._write = compile_writer(record)
+        self._read = compile_reader(record)
+
+    @classmethod
+    def parse(cls, definition: object) -> "Schema":
+        plain = _plain_copy(definition, 1)
+        content = _canonical_text(plain)
+        if len(content) > limits.SCHEMA_BYTES:
+            raise TooLarge(
+                f"The schema is {len(content):,} bytes, and the limit is "
+                f"{limits.describe_size(limits.SCHEMA_BYTES)}. Shorten its docs, or split the table."
+            )
+        record, defaults = parse_record(plain)
+        fill_in_defaults(defaults)
+        schema_id = int.from_bytes(hashlib.sha256(content).digest()[:8]) >> 1 or 1
+        return cls(schema_id, plain, record)
+
+    def __repr__(self) -> str:
+        return f"<Schema {self.record.name.full} {self.id}>"
+
+    def key_shape(self, names: Sequence[str]) -> KeyShape:
+        if not 1 <= len(names) <= KeyShape.MOST_PARTS or len(set(names)) < len(names):
+            raise InvalidSchema(f"The key must name 1 to {KeyShape.MOST_PARTS} different fields.")
+        return KeyShape(tuple(names), tuple(map(self._key_type, names)))
+
+    def encode(self, document: object) -> bytes:
+        try:
+            return self._write(document)
+        except Misfit as misfit:
+            raise misfit.refusal() from None
+
+    def decode(self, body: bytes) -> Document:
+        """A document from bytes that `encode` made."""
+        return self._read(Input(body))
+
+    def decode_untrusted(self, body: bytes) -> Document:
+        """A document from anyone's Avro bytes, which `encode` takes back to the same values."""
+        source = Input(body, chooser=BranchChooser())
+        try:
+            document = self._read(source)
+            if source.position < len(body):
+                raise Damaged(f"goes on for {len(body) - source.position:,} byte(s) after its end.")
+        except Misfit as misfit:
+            raise misfit.refusal() from None
+        except Damaged as damage:
+            raise InvalidDocument(
+                f"The Avro body {damage} Send one record in binary encoding, with no header, "
+                "under the schema version that the request names."
+            ) from None
+        return document
+
+    def _key_type(self, name: str) -> KeyType:
+        field = self.record.fields.get(name)
+        if field is None:
+            advice = suggest(name, self.record.fields) or "Add it to the schema."
+            cause = f"is not a top-level field of the schema. {advice}"
+        elif field.type.label not in get_args(KeyType):
+            cause = f"is {shorten(field.type.label)}. Make it a string, uuid, int or long."
+        else:
+            return cast(KeyType, field.type.label)
+        raise InvalidSchema(f"The key part {show(name)} {cause}", field=shorten(name))
+
+
+def _plain_copy(value: object, depth: int) -> Any:
+    if depth > _MOST_JSON_LEVELS:
+        raise InvalidSchema("The schema is nested too deeply for any document. Flatten it.")
+    match value:
+        case None | str() | int() | float():
+            return value
+        case Decimal():
+            return float(value)
+        case list():
+            return [_plain_copy(item, depth + 1) for item in value]
+        case dict() if all(isinstance(key, str) for key in value):
+            return {key: _plain_copy(item, depth + 1) for key, item in value.items()}
+    raise InvalidSchema(f"The schema holds {show(value)} that is not JSON. Use plain JSON values.")
+
+
+def _canonical_text(definition: object) -> bytes:
+    # Avro's own canonical form leaves out defaults and logical types. The standard library
+    # writes this because stored ids must not depend on how a msgspec release prints numbers.
+    try:
+        return json.dumps(
+            definition, sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False
+        ).encode()
+    except ValueError:
+        raise InvalidSchema(
+            "The schema holds a lone surrogate, or a number that no double can hold. Remove it."
+        ) from None

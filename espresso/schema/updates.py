@@ -1,0 +1,112 @@
+"""Partial updates of a decoded document: merging changes, and adding to numbers.
+
+Neither alters its arguments or removes anything that was not named. What they return is not yet
+checked: it is encoded like any other document.
+"""
+
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from espresso.model import limits
+from espresso.schema.branches import BranchChooser
+from espresso.schema.json_text import Document, exact
+from espresso.schema.logical import DECIMAL_TEXT, EXACT_ARITHMETIC, DecimalNumber
+from espresso.schema.misfits import Misfit, must_be, show, too_deep, unknown_field
+from espresso.schema.scalars import NUMBER_TYPES, Double, Integer
+from espresso.schema.types import Branch, Map, Record, Type, branches_of
+
+Update = Callable[[Record, Document, Document], Document]
+
+
+def merge(record: Record, document: Document, changes: Document) -> Document:
+    merged: Document = _merge(record, document, changes, BranchChooser(), 1)
+    return merged
+
+
+def add(record: Record, document: Document, amounts: Document) -> Document:
+    return _add_members(record, document, amounts, BranchChooser(), 1)
+
+
+def _merge(kind: Type, current: Any, changes: Any, chooser: BranchChooser, depth: int) -> Any:
+    if type(changes) is not dict:
+        return changes
+    if depth > limits.DOCUMENT_DEPTH:
+        raise too_deep()
+    if type(current) is dict:
+        branch, merged = chooser.choose(kind, current), dict(current)
+    else:
+        branch, merged = chooser.choose(kind, changes), {}
+    if not isinstance(branch, Record | Map):
+        return merged | changes
+    for name, change in changes.items():
+        member = _member_type(branch, name)
+        if change is None and isinstance(branch, Map):
+            merged.pop(name, None)
+        elif member is None:
+            merged[name] = change  # Encoding refuses it, unless another branch has the field.
+        else:
+            try:
+                merged[name] = _merge(member, merged.get(name), change, chooser, depth + 1)
+            except Misfit as misfit:
+                misfit.under(name)
+                raise
+    return merged
+
+
+def _add_members(
+    kind: Record | Map, current: Document, amounts: Document, chooser: BranchChooser, depth: int
+) -> Document:
+    if depth > limits.DOCUMENT_DEPTH:
+        raise too_deep()
+    totals = dict(current)
+    for name, amount in amounts.items():
+        member = _member_type(kind, name)
+        if member is None:
+            raise unknown_field(name, current)
+        try:
+            if name in current:
+                value = current[name]
+                branch = chooser.choose(member, value)
+            else:
+                branch, value = _start_of(member, amount)
+            if isinstance(branch, Record | Map) and type(amount) is dict:
+                totals[name] = _add_members(branch, value, amount, chooser, depth + 1)
+            else:
+                totals[name] = _add_number(branch, value, amount)
+        except Misfit as misfit:
+            misfit.under(name)
+            raise
+    return totals
+
+
+def _start_of(kind: Type, amount: object) -> tuple[Branch, Any]:
+    """What a map's new entry counts from."""
+    for branch in branches_of(kind):
+        if isinstance(branch, Record | Map) and type(amount) is dict:
+            return branch, {}
+        if isinstance(branch, Integer | Double | DecimalNumber):
+            return branch, 0
+    raise Misfit("is not a number, so it cannot be incremented. Set it with a patch.")
+
+
+def _add_number(kind: Branch | None, current: Any, amount: Any) -> Any:
+    if not isinstance(kind, Integer | Double | DecimalNumber):
+        raise Misfit(f"holds {show(current)}, which cannot be incremented. Set it with a patch.")
+    if isinstance(kind, DecimalNumber) and type(amount) is str and DECIMAL_TEXT.fullmatch(amount):
+        amount = Decimal(amount)
+    if type(amount) not in NUMBER_TYPES:
+        raise must_be("incremented by a number", amount)
+    if isinstance(kind, Double):
+        return kind.to_json(kind.nearest(current + kind.nearest(amount)))
+    try:
+        total = EXACT_ARITHMETIC.add(exact(current), exact(amount))
+    except ArithmeticError:
+        raise Misfit(f"cannot hold the sum of {show(current)} and {show(amount)}.") from None
+    return kind.returned(total) if isinstance(kind, DecimalNumber) else total
+
+
+def _member_type(kind: Record | Map, name: str) -> Type | None:
+    if isinstance(kind, Map):
+        return kind.values
+    return kind.fields[name].type if name in kind.fields else None
