@@ -11,7 +11,7 @@ CALL_SECONDS = 3.0
 def split_path(path: str) -> tuple[str, str]:
     """The folder and the name. A folder may hold slashes, but is never part of another."""
     folder, _, name = path.rpartition("/")
-    if not folder or not name:
+    if not folder or not name or "\0" in path:  # SQLite's JSON would cut the path at a NUL.
         raise ValueError(f"{path!r} is not the path of a record. Write it as folder/name.")
     return folder, name
 

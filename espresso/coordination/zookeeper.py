@@ -1,0 +1,175 @@
+"""The coordinator for a cluster of machines: one znode per record, one multi per commit.
+
+A read is repeated when its connection ends. A commit is sent again only when ZooKeeper has said
+that none of it was applied.
+"""
+
+import asyncio
+import logging
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Mapping,
+    Sequence,
+)
+from contextlib import asynccontextmanager
+from operator import methodcaller
+from typing import TypeVar
+
+from kazoo.client import KazooClient
+from kazoo.exceptions import BadVersionError, NodeExistsError, NoNodeError, RolledBackError
+from kazoo.interfaces import IAsyncResult
+
+from espresso.coordination.interface import (
+    Check,
+    Coordinator,
+    CoordinatorUnavailable,
+    Create,
+    Delete,
+    Set,
+    Step,
+    StepFailed,
+    Stored,
+)
+from espresso.coordination.rules import (
+    CALL_SECONDS,
+    require_commit,
+    require_folder,
+    require_size,
+    split_path,
+)
+from espresso.coordination.znodes import ANY_VERSION, Address
+from espresso.coordination.zookeeper_reads import FolderWatch, read_folder, read_record
+from espresso.coordination.zookeeper_session import Disconnected, Session, open_session
+from espresso.model.errors import SetupError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+MOST_SESSION_SECONDS = 3600
+MOST_REQUEST_BYTES = 1_000_000
+STEP_FRAMING_BYTES = 48
+
+
+@asynccontextmanager
+async def open_zookeeper(
+    address: str, *, session_timeout: float = 4.0
+) -> AsyncIterator[Coordinator]:
+    """Connects to `host:port,host:port/chroot`, and creates the chroot if it is missing.
+
+    Ephemeral records outlive a crash by `session_timeout`, which a server silently keeps between
+    2 and 20 of its ticks. They are not created again when a session expires.
+    """
+    if not 0 < session_timeout <= MOST_SESSION_SECONDS:
+        raise SetupError(
+            f"A ZooKeeper session cannot time out after {session_timeout:g} s. "
+            f"Choose more than 0 and at most {MOST_SESSION_SECONDS}."
+        )
+    async with open_session(Address.parse(address), session_timeout) as session:
+        coordinator = _ZooKeeper(session)
+        try:
+            await coordinator.prepare()
+        except CoordinatorUnavailable as error:
+            raise SetupError(error.detail) from error
+        yield coordinator
+
+
+class _ZooKeeper:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._address = session.address
+
+    async def prepare(self) -> None:
+        await self._persist(lambda: self._make_znodes([self._address.chroot or "/"]))
+
+    async def get(self, path: str) -> Stored | None:
+        znode = self._address.record_znode(path)
+        return await self._persist(lambda: read_record(self._session, znode))
+
+    async def list(self, folder: str) -> dict[str, Stored]:
+        require_folder(folder)
+        znode = self._address.folder_znode(folder)
+        return await self._persist(lambda: read_folder(self._session, znode))
+
+    async def commit(self, steps: Sequence[Step]) -> None:
+        require_commit(steps)
+        znodes = [self._address.record_znode(step.path) for step in steps]
+        # Many small steps, or long escaped paths, can outgrow a request that their data would fit.
+        data_bytes = sum(len(step.data) for step in steps if isinstance(step, Create | Set))
+        framing_bytes = sum(len(znode) + STEP_FRAMING_BYTES for znode in znodes)
+        require_size(data_bytes + framing_bytes, MOST_REQUEST_BYTES)
+        async with self._deadline():
+            while steps and not await self._try_commit(steps, znodes):
+                folders = {split_path(step.path)[0] for step in steps if isinstance(step, Create)}
+                await self._make_znodes(map(self._address.folder_znode, folders))
+
+    async def watch(self, folder: str) -> AsyncGenerator[Mapping[str, Stored | None], None]:
+        require_folder(folder)
+        watch = FolderWatch(self._session, self._address.folder_znode(folder))
+        self._session.listeners.add(watch)
+        try:
+            yield await watch.next_changes()
+            while True:
+                if changes := await watch.next_changes():
+                    yield changes
+        finally:
+            self._session.listeners.remove(watch)
+
+    async def _try_commit(self, steps: Sequence[Step], znodes: Sequence[str]) -> bool:
+        """False if nothing was applied because a folder has yet to be made."""
+        results = await self._session.ask(lambda client: _send_multi(client, steps, znodes))
+        for step, result in zip(steps, results, strict=True):
+            match result:
+                case RolledBackError():
+                    continue  # A later step is the one that failed.
+                case NoNodeError() if isinstance(step, Create):
+                    return False
+                case NoNodeError() | NodeExistsError() | BadVersionError():
+                    raise StepFailed(step)
+                case Exception():
+                    raise self._session.refusal(result)
+        return True
+
+    async def _make_znodes(self, znodes: Iterable[str]) -> None:
+        """Looks before it creates, since an ancestor's ACL may refuse even the attempt."""
+        wanted = sorted(znodes)
+        found = await self._session.ask_all(methodcaller("exists_async", z) for z in wanted)
+        missing = [znode for znode, stat in zip(wanted, found, strict=True) if stat is None]
+        if missing:
+            await self._make_znodes({znode.rpartition("/")[0] or "/" for znode in missing})
+            await self._session.ask_all(methodcaller("create_async", z) for z in missing)
+
+    async def _persist(self, repeatable: Callable[[], Awaitable[T]]) -> T:
+        async with self._deadline():
+            while True:
+                try:
+                    return await repeatable()
+                except Disconnected as error:
+                    log.debug("Asking again: %s", error)
+
+    @asynccontextmanager
+    async def _deadline(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(CALL_SECONDS):
+                yield
+        except TimeoutError:
+            raise CoordinatorUnavailable(self._session.no_answer()) from None
+
+
+def _send_multi(client: KazooClient, steps: Sequence[Step], znodes: Sequence[str]) -> IAsyncResult:
+    multi = client.transaction()
+    for step, znode in zip(steps, znodes, strict=True):
+        match step:
+            case Create(_, data, ephemeral):
+                multi.create(znode, data, ephemeral=ephemeral)
+            case Set(_, data, version):
+                multi.set_data(znode, data, version)
+            case Delete(_, expected):
+                multi.delete(znode, ANY_VERSION if expected is None else expected)
+            case Check(_, expected):
+                multi.check(znode, ANY_VERSION if expected is None else expected)
+    return multi.commit_async()
