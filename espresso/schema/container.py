@@ -23,11 +23,13 @@ from espresso.schema.misfits import Misfit, shorten
 from espresso.schema.parsing import parse_record
 from espresso.schema.reader import Damaged, Input, compile_reader
 from espresso.schema.schema import Schema
+from espresso.schema.writer import Output, compile_writer
 
 _MAGIC = b"Obj\x01"
 _SYNC_BYTES, _CHECKSUM_BYTES = 16, 4
 _BLOCK_BYTES = 64 * limits.KIB
-# Well above a document's limits, so that such a record is refused alone and the file goes on.
+# Above a document's limits: a stored one may have gained defaults since it was written, and one
+# that is too large to import should be refused alone while the file goes on.
 _RECORD_BYTES, _RECORD_DEPTH = 8 * limits.DOCUMENT_BYTES, 4 * limits.DOCUMENT_DEPTH
 
 
@@ -37,7 +39,8 @@ def read_container(file: BinaryIO) -> Iterator[Document | InvalidDocument]:
     records = 0
     try:
         with _as_damage():
-            blocks = fastavro.block_reader(cast(BinaryIO, stream))
+            # Given any reader schema, fastavro lets pass the bad defaults that old files have.
+            blocks = fastavro.block_reader(cast(BinaryIO, stream), reader_schema="null")
             definition = msgspec.json.decode(blocks.metadata["avro.schema"])
         read = compile_reader(parse_record(definition)[0])
         for count, data in _checked_blocks(blocks, stream):
@@ -71,13 +74,18 @@ class _Block:
 
 class ContainerWriter:
     def __init__(self, file: BinaryIO, schema: Schema) -> None:
-        self._schema = schema
-        self._blocks = Writer(file, schema.definition, codec="deflate")
+        self._encode = compile_writer(schema.record)
+        self._blocks = Writer(file, _with_float_defaults(schema.definition), codec="deflate")
         self._block = _Block(io.BytesIO())
 
     def write(self, document: Document) -> None:
         """Adds a document. One that is refused leaves the file as it was."""
-        self._block.bytes_.write(self._schema.encode(document))
+        out = Output()
+        out.most_bytes, out.most_depth = _RECORD_BYTES, _RECORD_DEPTH
+        try:
+            self._block.bytes_.write(self._encode(document, out))
+        except Misfit as misfit:
+            raise misfit.refusal() from None
         self._block.num_records += 1
         if self._block.bytes_.tell() >= _BLOCK_BYTES:
             self.flush()
@@ -87,6 +95,18 @@ class ContainerWriter:
         if block.num_records:
             self._blocks.write_block(block)
         self._blocks.flush()
+
+
+def _with_float_defaults(definition: Any) -> Any:
+    """fastavro refuses a default of 1, but not 1.0, where the type is {"type": "double"}."""
+    match definition:
+        case {"type": {"type": "float" | "double"}, "default": int(default)}:
+            return {**definition, "default": float(default)}
+        case dict():
+            return {key: _with_float_defaults(value) for key, value in definition.items()}
+        case list():
+            return [_with_float_defaults(value) for value in definition]
+    return definition
 
 
 class _Stream:

@@ -13,7 +13,7 @@ import msgspec
 from espresso.model import limits
 from espresso.schema.branches import BranchChooser
 from espresso.schema.evolution import counterparts, pair_fields
-from espresso.schema.json_text import Document
+from espresso.schema.json_text import Document, sorted_json
 from espresso.schema.misfits import Misfit, Step, shorten, show
 from espresso.schema.scalars import Scalar
 from espresso.schema.types import Array, Branch, Field, Map, Record, Type
@@ -143,27 +143,22 @@ class _Conversion:
             raise
 
     def _line_up(self, items: list[Any], old: Type, new: Type, stored: list[Any]) -> dict[int, Any]:
-        """The stored item behind each index: an equal one wherever it was, or else the next of
-        those left over, provided that as many were edited as are left."""
+        """The stored item behind each index: an equal one wherever it was, or else the one that
+        stood at that index, unless it has moved."""
         by_text: dict[bytes | None, deque[int]] = {}
         for index, item in enumerate(stored):
             try:
-                text = _text(self._converter.view(item, new, old))
+                text = sorted_json(self._converter.view(item, new, old))
             except Misfit:
                 text = None
             by_text.setdefault(text, deque()).append(index)
         origins = {
             index: equal.popleft()
             for index, item in enumerate(items)
-            if (equal := by_text.get(_text(item)))
+            if (equal := by_text.get(sorted_json(item)))
         }
-        edited = [index for index in range(len(items)) if index not in origins]
-        left = {index for indexes in by_text.values() for index in indexes}
-        if len(edited) == len(left):
-            origins.update(zip(edited, sorted(left), strict=True))
-        else:
-            origins.update((index, index) for index in edited if index in left)
-        return {index: stored[origin] for index, origin in origins.items()}
+        in_place = {index: index for unclaimed in by_text.values() for index in unclaimed}
+        return {index: stored[origin] for index, origin in (in_place | origins).items()}
 
 
 def _convert_scalar(value: Any, old: Scalar, new: Scalar) -> Any:
@@ -183,7 +178,3 @@ def _same(old: Type, new: Type) -> bool:
         and old.label == new.label
         and new.holds(old)
     )
-
-
-def _text(value: Any) -> bytes:
-    return msgspec.json.encode(value, order="sorted")

@@ -14,7 +14,7 @@ from espresso.model import limits
 from espresso.schema.logical import DECIMAL_TEXT, DecimalNumber, Logical
 from espresso.schema.misfits import Misfit, Step, must_be, show, unknown_field
 from espresso.schema.parsing import GivenDefaults, invalid
-from espresso.schema.scalars import PRIMITIVES, Scalar
+from espresso.schema.scalars import PRIMITIVES, Integer, Scalar
 from espresso.schema.types import Array, Map, Record, Type, Union
 
 
@@ -98,6 +98,8 @@ def _scalar(kind: Scalar, default: Any) -> Any:
         if type(default) is not int:
             raise must_be(f"the {kind.encoding} that stores the {kind.label}, such as 0", default)
         return kind.to_json(PRIMITIVES[kind.encoding].to_avro(default))
+    if isinstance(kind, Integer) and type(default) is float:
+        raise must_be("a whole number, with no point or exponent", default)
     return kind.returned(default)
 
 

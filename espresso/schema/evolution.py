@@ -40,6 +40,7 @@ def counterparts(branch: Branch, source: Type, target: Type) -> list[Branch]:
             key=lambda other: (
                 not other.holds(branch),
                 not _same_name(other.name, branch.name),
+                type(other) is not type(branch),
                 other.label != branch.label,
             )
         )

@@ -14,7 +14,7 @@ from espresso.model.keys import Key, KeyShape
 from espresso.schema import updates
 from espresso.schema.conversion import Converter
 from espresso.schema.evolution import Comparison, Obstacle
-from espresso.schema.json_text import Document
+from espresso.schema.json_text import Document, sorted_json
 from espresso.schema.misfits import Misfit, find_misfit, must_be, show
 from espresso.schema.schema import Schema
 from espresso.schema.types import Field
@@ -67,12 +67,8 @@ class SchemaHistory:
         for version, comparison in enumerate(comparisons, 1):
             if comparison.obstacles:
                 raise _incompatible(version, comparison.obstacles[0])
-        in_latest = comparisons[-1].kept
-        for version, comparison in enumerate(comparisons, 1):
-            for field, path in comparison.filled.items():
-                if field in in_latest and not self._same_default(in_latest[field], field):
-                    cause = "has another default, which would change those documents. Keep it."
-                    raise _incompatible(version, Obstacle(path, cause))
+        for version, comparison in enumerate(comparisons[:-1], 1):
+            self._check_filled(version, comparison.filled, comparisons[-1].kept)
 
     def read(self, schema_id: int, body: bytes, version: int | None = None) -> tuple[Document, int]:
         """The document and the version that it is in: its own, if `version` cannot read it."""
@@ -114,7 +110,7 @@ class SchemaHistory:
         keyed = document.copy()
         for name, kind, part in zip(self.key.names, self.key.types, key, strict=True):
             given = keyed.setdefault(name, part)
-            if given != part and not (kind == "uuid" and str(given).lower() == part):
+            if given != part and not (kind == "uuid" and _lowered(given) == part):
                 cause = f"is {show(given)}, but the key has {show(part)}. Match it or leave it out."
                 raise Misfit(cause).under(name).refusal()
         return keyed
@@ -175,21 +171,38 @@ class SchemaHistory:
             if field is None or field.type.label != kind:
                 raise IncompatibleSchema(
                     f"The field '{name}' is part of the key, so it must stay, with the type {kind} "
-                    f"that it has in version {len(self.schemas)}. For another key, make a new table.",
+                    f"that it has in version {len(self.schemas)}. Another key needs a new table.",
                     field=name,
                     version=len(self.schemas),
                 )
 
+    def _check_filled(
+        self, version: int, filled: dict[Field, str], in_latest: dict[Field, Field]
+    ) -> None:
+        """A field that a version's documents lack must go on reading as it does today."""
+        today = Comparison(self.schema(version).record, self.latest.record)
+        for field, path in filled.items():
+            current = in_latest.get(field)
+            if current in today.filled:
+                if not self._same_default(in_latest[field], field):
+                    cause = "has another default, which would change those documents. Keep it."
+                    raise _incompatible(version, Obstacle(path, cause))
+            elif current in today.kept:
+                cause = 'would no longer find its value in them. Keep its "aliases".'
+                raise _incompatible(version, Obstacle(path, cause))
+
     def _same_default(self, old: Field, new: Field) -> bool:
-        if old.default is None or new.default is None:
-            return True
+        assert old.default is not None
+        assert new.default is not None
         try:
             carried = self._converter.view(msgspec.json.decode(old.default), old.type, new.type)
         except Misfit:
             return False
-        return msgspec.json.encode(carried, order="sorted") == msgspec.json.encode(
-            msgspec.json.decode(new.default), order="sorted"
-        )
+        return sorted_json(carried) == sorted_json(msgspec.json.decode(new.default))
+
+
+def _lowered(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
 
 
 def _incompatible(version: int, obstacle: Obstacle) -> IncompatibleSchema:

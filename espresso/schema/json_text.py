@@ -41,6 +41,11 @@ def json_size(value: object) -> int:
     return len(_encode(value))
 
 
+def sorted_json(value: object) -> bytes:
+    """Text that is equal for equal values. Unlike ==, it tells true from 1."""
+    return msgspec.json.encode(value, order="sorted")
+
+
 def exact(number: int | float | Decimal) -> Decimal:
     """The value that a parsed number was written with."""
     return Decimal(repr(number) if isinstance(number, float) else number)

@@ -256,6 +256,7 @@ _BY_NAME: dict[str, tuple[type[Logical], tuple[str, ...]]] = {
         for unit in _FRACTION_DIGITS
     },
 }
+LOGICAL_TYPES = frozenset({"decimal", *_BY_NAME})
 
 
 def annotate(base: Scalar, definition: Mapping[str, Any]) -> Scalar:
@@ -263,7 +264,7 @@ def annotate(base: Scalar, definition: Mapping[str, Any]) -> Scalar:
     label = definition.get("logicalType")
     if label == "decimal":
         return _decimal(base, definition.get("precision"), definition.get("scale", 0))
-    if not isinstance(label, str) or label not in _BY_NAME:
+    if label not in _BY_NAME:
         return base
     kind, bases = _BY_NAME[label]
     if base.label not in bases:

@@ -52,13 +52,13 @@ def unknown_field(name: object, known: Iterable[str]) -> Misfit:
     return Misfit(f"is not in the schema. {advice}").under(str(name))
 
 
-def find_misfit(value: object) -> Misfit | None:
+def find_misfit(value: object, levels: int = limits.DOCUMENT_DEPTH) -> Misfit | None:
     """The first misfit that was left in place of a value, now with its path."""
     if isinstance(value, Misfit):
         return value
-    if isinstance(value, dict | list):
+    if levels and isinstance(value, dict | list):
         for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if misfit := find_misfit(item):
+            if misfit := find_misfit(item, levels - 1):
                 return misfit.under(step)
     return None
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from espresso.model import limits
 from espresso.model.errors import InvalidSchema
-from espresso.schema.logical import annotate
+from espresso.schema.logical import LOGICAL_TYPES, annotate
 from espresso.schema.misfits import Misfit, Step, format_path, show, suggest
 from espresso.schema.scalars import PRIMITIVES, Enum, Fixed, Name, Scalar
 from espresso.schema.types import Array, Branch, Field, Map, Record, Type, Union
@@ -77,10 +77,15 @@ class _Parser:
         if reserved := next((key for key in _RESERVED if key in definition), None):
             raise Misfit(f'"{reserved}" is private to fastavro. Send the schema as it was written.')
         kind = definition["type"]
+        if not isinstance(logical := definition.get("logicalType", ""), str):
+            raise Misfit(f'"logicalType" must be a name, not {show(logical)}.')
         if kind in PRIMITIVES:
             return annotate(PRIMITIVES[kind], definition)
         if kind not in _COMPLEX:
-            return self._look_up(kind, namespace)
+            self._look_up(kind, namespace)
+            raise Misfit(f"other Avro tools need {show(kind)} alone, with no object around it.")
+        if kind != "fixed" and logical in LOGICAL_TYPES:
+            raise Misfit(f"{logical} does not apply to the {kind} itself. Move or remove it.")
         if kind == "array":
             return Array(self.parse(_member(definition, "items"), namespace, place, depth))
         if kind == "map":
@@ -166,8 +171,8 @@ def _enum(name: Name, definition: dict[str, Any]) -> Scalar:
 
 def _fixed(name: Name, definition: dict[str, Any]) -> Scalar:
     size = _member(definition, "size")
-    if type(size) is not int or not 0 <= size <= limits.DOCUMENT_BYTES:
-        raise Misfit(f'"size" must be from 0 to {limits.DOCUMENT_BYTES}, not {show(size)}.')
+    if type(size) is not int or not 1 <= size <= limits.DOCUMENT_BYTES:
+        raise Misfit(f'"size" must be from 1 to {limits.DOCUMENT_BYTES}, not {show(size)}.')
     return annotate(Fixed(name, size), definition)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from espresso.model import limits
 from espresso.schema.branches import BranchChooser
+from espresso.schema.bulk import BULK_READERS, BulkRead
 from espresso.schema.json_text import Document
 from espresso.schema.misfits import Misfit, find_misfit, show, too_deep
 from espresso.schema.scalars import DOUBLE, FLOAT, Integer, Scalar
@@ -25,7 +26,7 @@ class Damaged(Exception):
 class Input:
     """The reading of one document, which starts at `position`."""
 
-    __slots__ = ("budget", "chooser", "data", "has_misfit", "most_depth", "position")
+    __slots__ = ("budget", "chooser", "data", "misfit", "most_depth", "position")
 
     def __init__(
         self,
@@ -41,7 +42,7 @@ class Input:
         self.chooser = chooser
         self.budget = budget
         self.most_depth = most_depth
-        self.has_misfit = False
+        self.misfit: Misfit | None = None
 
     def charge(self, size: int, depth: int = 0) -> None:
         self.budget -= size
@@ -51,8 +52,9 @@ class Input:
             raise Damaged(too_deep(self.most_depth).cause)
 
     def stand_in(self, misfit: Misfit) -> Misfit:
-        self.has_misfit = True
-        return misfit
+        """What to leave in place of a value. Only the first such value is reported."""
+        self.misfit = self.misfit or misfit
+        return self.misfit
 
 
 Read = Callable[[Input, int], Any]
@@ -67,8 +69,8 @@ def compile_reader(record: Record) -> Callable[[Input], Document]:
             document: Document = read(source, 1)
         except (IndexError, struct.error):
             raise Damaged("ends in the middle of a value.") from None
-        if source.has_misfit and (misfit := find_misfit(document)):
-            raise misfit
+        if source.misfit:
+            raise find_misfit(document, source.most_depth) or source.misfit
         return document
 
     return decode
@@ -83,7 +85,7 @@ class _Compiler:
             case Scalar():
                 return _scalar_reader(kind)
             case Array():
-                return _array_reader(self.compile(kind.items))
+                return _array_reader(self.compile(kind.items), BULK_READERS.get(kind.items))
             case Map():
                 return _map_reader(self.compile(kind.values))
             case Union():
@@ -110,11 +112,15 @@ def _record_reader(record: Record, fields: list[tuple[str, Read]]) -> Read:
     return read
 
 
-def _array_reader(read_item: Read) -> Read:
+def _array_reader(read_item: Read, read_all: BulkRead | None) -> Read:
     def read(source: Input, depth: int) -> list[Any]:
         items = []
         while count := _read_block_count(source, depth):
-            items += [read_item(source, depth + 1) for _ in range(count)]
+            if read_all and (found := read_all(source.data, source.position, count)):
+                block, source.position = found
+            else:
+                block = [read_item(source, depth + 1) for _ in range(count)]
+            items += block
         return items
 
     return read
@@ -131,7 +137,7 @@ def _map_reader(read_item: Read) -> Read:
                 entries[key] = read_item(source, depth + 1)
         if len(entries) < declared:
             return source.stand_in(Misfit("has the same key twice. Keep one of the entries."))
-        if source.has_misfit:
+        if source.misfit:
             return next((key for key in entries if isinstance(key, Misfit)), entries)
         return entries
 
@@ -143,7 +149,7 @@ def _read_block_count(source: Input, depth: int) -> int:
     if count < 0:
         count = -count
         _read_long(source, depth)  # The block's size in bytes, for readers that skip it.
-    source.charge(count, depth)
+    source.charge(count * len("0,"), depth)
     return count
 
 
@@ -165,7 +171,7 @@ def _contested_reader(union: Union, branch: Branch, read_branch: Read) -> Read:
     def read(source: Input, depth: int) -> Any:
         value = read_branch(source, depth)
         # A number is the same number in whichever branch holds it.
-        if source.chooser is None or source.has_misfit or type(value) in (int, float):
+        if source.chooser is None or source.misfit or type(value) in (int, float):
             return value
         try:
             chosen = source.chooser.choose(union, value)
@@ -211,7 +217,14 @@ def _take(source: Input, size: int) -> bytes:
 
 def _read_string(source: Input, depth: int) -> str | Misfit:
     try:
-        return _take(source, _read_long(source, depth)).decode()
+        start = source.position + 1
+        header = source.data[start - 1]
+        end = start + (header >> 1)
+        if header & 0x81 or end > len(source.data):
+            return _take(source, _read_long(source, depth)).decode()
+        # Most strings are short enough for their length to be one byte.
+        source.position = end
+        return source.data[start:end].decode()
     except UnicodeDecodeError:
         return source.stand_in(Misfit("is not valid UTF-8. Store binary data as bytes."))
 
@@ -230,13 +243,12 @@ def _scalar_reader(kind: Scalar) -> Read:
     bound = kind.bound if isinstance(kind, Integer) else 0
 
     def present(raw: Any, source: Input) -> Any:
-        if isinstance(raw, Misfit):
-            return raw
+        if source.misfit:
+            return source.misfit
         try:
             value = kind.to_json(raw)
         except Misfit as misfit:
-            # Its traceback would keep a frame alive for every such value.
-            return source.stand_in(misfit.with_traceback(None))
+            return source.stand_in(misfit)
         if type(value) is str:
             source.charge(len(value))
         return value

@@ -22,6 +22,8 @@ FLOAT = struct.Struct("<f")
 DOUBLE = struct.Struct("<d")
 
 _SMALLEST_NORMAL_FLOAT = 2.0**-126
+_FROM_ONE_DIGIT = tuple(f"%.{digits}g" for digits in range(1, 10))
+_FROM_SIX_DIGITS = _FROM_ONE_DIGIT[5:]
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,14 +169,7 @@ class Float(Double):
     encoding = "float"
 
     def to_json(self, raw: float) -> float:
-        """The shortest number that rounds to `raw`: 0.1, not 0.10000000149011612."""
-        packed = FLOAT.pack(super().to_json(raw))
-        # Six digits survive a normal float, so printing six finds any shorter text too.
-        for digits in range(6 if abs(raw) >= _SMALLEST_NORMAL_FLOAT else 1, 9):
-            shorter = float(f"{raw:.{digits}g}")
-            if FLOAT.pack(shorter) == packed:
-                return shorter
-        return float(f"{raw:.9g}")
+        return shortest_float(super().to_json(raw))
 
     def holds(self, older: Scalar) -> bool:
         return older.label == "float"
@@ -182,6 +177,17 @@ class Float(Double):
     def _round(self, number: float) -> float:
         rounded: float = FLOAT.unpack(FLOAT.pack(number))[0]
         return rounded
+
+
+def shortest_float(raw: float) -> float:
+    """The shortest number that rounds to a 32-bit value: 0.1, not 0.10000000149011612."""
+    packed = FLOAT.pack(raw)
+    # Six digits survive a normal float, so printing six finds any shorter text too.
+    for pattern in _FROM_SIX_DIGITS if abs(raw) >= _SMALLEST_NORMAL_FLOAT else _FROM_ONE_DIGIT:
+        shorter = float(pattern % raw)
+        if FLOAT.pack(shorter) == packed:
+            break
+    return shorter
 
 
 def _spells(written: int | float | Decimal, double: float) -> bool:

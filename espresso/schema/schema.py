@@ -20,7 +20,7 @@ from espresso.schema.misfits import Misfit, shorten, show, suggest
 from espresso.schema.parsing import parse_record
 from espresso.schema.reader import Damaged, Input, compile_reader
 from espresso.schema.types import Record
-from espresso.schema.writer import compile_writer
+from espresso.schema.writer import Output, compile_writer
 
 # Four levels of JSON make one of a document: a union, a record, its fields and one of them.
 _MOST_JSON_LEVELS = 5 * limits.DOCUMENT_DEPTH
@@ -43,7 +43,7 @@ class Schema:
         if len(content) > limits.SCHEMA_BYTES:
             raise TooLarge(
                 f"The schema is {len(content):,} bytes, and the limit is "
-                f"{limits.describe_size(limits.SCHEMA_BYTES)}. Shorten its docs, or split the table."
+                f"{limits.describe_size(limits.SCHEMA_BYTES)}. Shorten it, or split the table."
             )
         record, defaults = parse_record(plain)
         fill_in_defaults(defaults)
@@ -60,7 +60,7 @@ class Schema:
 
     def encode(self, document: object) -> bytes:
         try:
-            return self._write(document)
+            return self._write(document, Output())
         except Misfit as misfit:
             raise misfit.refusal() from None
 

@@ -8,12 +8,14 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
+import msgspec
+
 from espresso.model import limits
 from espresso.schema.branches import BranchChooser
 from espresso.schema.json_text import Document, exact
 from espresso.schema.logical import DECIMAL_TEXT, EXACT_ARITHMETIC, DecimalNumber
 from espresso.schema.misfits import Misfit, must_be, show, too_deep, unknown_field
-from espresso.schema.scalars import NUMBER_TYPES, Double, Integer
+from espresso.schema.scalars import NUMBER_TYPES, PRIMITIVES, Double, Integer
 from espresso.schema.types import Branch, Map, Record, Type, branches_of
 
 Update = Callable[[Record, Document, Document], Document]
@@ -68,12 +70,15 @@ def _add_members(
             if name in current:
                 value = current[name]
                 branch = chooser.choose(member, value)
+            elif isinstance(kind, Record) and (default := kind.fields[name].default):
+                value = msgspec.json.decode(default)
+                branch = chooser.choose(member, value)
             else:
                 branch, value = _start_of(member, amount)
             if isinstance(branch, Record | Map) and type(amount) is dict:
                 totals[name] = _add_members(branch, value, amount, chooser, depth + 1)
             else:
-                totals[name] = _add_number(branch, value, amount)
+                totals[name] = _add_number(_widest(member, branch), value, amount)
         except Misfit as misfit:
             misfit.under(name)
             raise
@@ -90,6 +95,12 @@ def _start_of(kind: Type, amount: object) -> tuple[Branch, Any]:
     raise Misfit("is not a number, so it cannot be incremented. Set it with a patch.")
 
 
+def _widest(kind: Type, branch: Branch | None) -> Branch | None:
+    """A sum need not be rounded to a float where the union also has a double."""
+    double = PRIMITIVES["double"]
+    return double if isinstance(branch, Double) and double in branches_of(kind) else branch
+
+
 def _add_number(kind: Branch | None, current: Any, amount: Any) -> Any:
     if not isinstance(kind, Integer | Double | DecimalNumber):
         raise Misfit(f"holds {show(current)}, which cannot be incremented. Set it with a patch.")
@@ -99,6 +110,8 @@ def _add_number(kind: Branch | None, current: Any, amount: Any) -> Any:
         raise must_be("incremented by a number", amount)
     if isinstance(kind, Double):
         return kind.to_json(kind.nearest(current + kind.nearest(amount)))
+    if type(current) is type(amount) is int and isinstance(kind, Integer):
+        return current + amount
     try:
         total = EXACT_ARITHMETIC.add(exact(current), exact(amount))
     except ArithmeticError:

@@ -14,19 +14,23 @@ import msgspec
 from espresso.model import limits
 from espresso.model.errors import TooLarge
 from espresso.schema.branches import BranchChooser
+from espresso.schema.bulk import BULK_WRITERS, BulkWrite
 from espresso.schema.json_text import json_size
 from espresso.schema.misfits import Misfit, must_be, too_deep, unknown_field
 from espresso.schema.scalars import DOUBLE, FLOAT, PRIMITIVES, Integer, Scalar
 from espresso.schema.types import Array, Branch, Map, Record, Type, Union
 
 # A double takes 9 bytes in a union and as few as 4 in JSON. Only padded decimals can take more.
-MOST_BODY_BYTES = 3 * limits.DOCUMENT_BYTES
+_MOST_BYTES_PER_JSON_BYTE = 3
 
-_DEPTH = limits.DOCUMENT_DEPTH
 _ABSENT = object()
 
 
 class Output(bytearray):
+    """The writing of one document."""
+
+    most_bytes = limits.DOCUMENT_BYTES
+    most_depth = limits.DOCUMENT_DEPTH
     returned_size = 0
 
     @cached_property
@@ -35,21 +39,28 @@ class Output(bytearray):
 
     def grow(self, size: int) -> None:
         self.returned_size += size
-        if self.returned_size > limits.DOCUMENT_BYTES or len(self) > MOST_BODY_BYTES:
+        if self.returned_size > self.most_bytes:
             raise TooLarge(
-                f"The document is over the limit of {limits.describe_size(limits.DOCUMENT_BYTES)}, "
+                f"The document is over the limit of {limits.describe_size(self.most_bytes)}, "
                 "counted as compact JSON with its defaults filled in. Split it into several."
+            )
+
+    def check_padding(self) -> None:
+        most = _MOST_BYTES_PER_JSON_BYTE * self.most_bytes
+        if len(self) > most:
+            raise TooLarge(
+                f"The document takes over {limits.describe_size(most)} as Avro. "
+                "Store its decimals as bytes rather than fixed, or split it into several."
             )
 
 
 Write = Callable[[Any, Output, int], None]
 
 
-def compile_writer(record: Record) -> Callable[[object], bytes]:
+def compile_writer(record: Record) -> Callable[[object, Output], bytes]:
     write = _Compiler().compile(record)
 
-    def encode(document: object) -> bytes:
-        out = Output()
+    def encode(document: object, out: Output) -> bytes:
         try:
             # Cheaper than counting value by value, and refuses a huge document before any work.
             size = json_size(document)
@@ -84,7 +95,7 @@ class _Compiler:
             case Scalar():
                 return _scalar_writer(kind)
             case Array():
-                return _array_writer(self.compile(kind.items))
+                return _array_writer(self.compile(kind.items), BULK_WRITERS.get(kind.items))
             case Map():
                 return _map_writer(self.compile(kind.values))
             case Union():
@@ -112,8 +123,8 @@ def _record_writer(record: Record, fields: list[tuple[str, Write]]) -> Write:
     def write(value: Any, out: Output, depth: int) -> None:
         if type(value) is not dict:
             raise must_be(record.expected, value)
-        if depth > _DEPTH:
-            raise too_deep()
+        if depth > out.most_depth:
+            raise too_deep(out.most_depth)
         depth += 1
         if fields and not value:
             out.returned_size -= len(",")  # The first default needs none before it.
@@ -138,22 +149,28 @@ def _record_writer(record: Record, fields: list[tuple[str, Write]]) -> Write:
     return write
 
 
-def _array_writer(write_item: Write) -> Write:
+def _array_writer(write_item: Write, write_all: BulkWrite | None) -> Write:
     def write(value: Any, out: Output, depth: int) -> None:
         if type(value) is not list:
             raise must_be(Array.expected, value)
-        if depth > _DEPTH:
-            raise too_deep()
+        if depth > out.most_depth:
+            raise too_deep(out.most_depth)
         if value:
             depth += 1
             write_long(len(value), out)
-            for index, item in enumerate(value):
-                try:
-                    write_item(item, out, depth)
-                except Misfit as misfit:
-                    misfit.under(index)
-                    raise
+            if write_all and (written := write_all(value)):
+                out += written
+            else:
+                write_each(value, out, depth)
         out.append(0)
+
+    def write_each(items: list[Any], out: Output, depth: int) -> None:
+        for index, item in enumerate(items):
+            try:
+                write_item(item, out, depth)
+            except Misfit as misfit:
+                misfit.under(index)
+                raise
 
     return write
 
@@ -164,8 +181,8 @@ def _map_writer(write_item: Write) -> Write:
     def write(value: Any, out: Output, depth: int) -> None:
         if type(value) is not dict:
             raise must_be(Map.expected, value)
-        if depth > _DEPTH:
-            raise too_deep()
+        if depth > out.most_depth:
+            raise too_deep(out.most_depth)
         if value:
             depth += 1
             write_long(len(value), out)
@@ -237,8 +254,8 @@ def _scalar_writer(kind: Scalar) -> Write:
         returned = to_json(raw)
         if type(returned) is not type(value) or returned != value:
             out.grow(json_size(returned) - json_size(value))
-        elif kind.size:
-            out.grow(0)
+        if kind.size:
+            out.check_padding()
 
     def string(value: Any, out: Output, depth: int) -> None:
         try:
