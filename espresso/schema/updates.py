@@ -30,24 +30,21 @@ def add(record: Record, document: Document, amounts: Document) -> Document:
     return _add_members(record, document, amounts, BranchChooser(), 1)
 
 
-def _merge(kind: Type, current: Any, changes: Any, chooser: BranchChooser, depth: int) -> Any:
+def _merge(
+    kind: Type | None, current: Any, changes: Any, chooser: BranchChooser, depth: int
+) -> Any:
     if type(changes) is not dict:
         return changes
     if depth > limits.DOCUMENT_DEPTH:
         raise too_deep()
-    if type(current) is dict:
-        branch, merged = chooser.choose(kind, current), dict(current)
-    else:
-        branch, merged = chooser.choose(kind, changes), {}
-    if not isinstance(branch, Record | Map):
-        return merged | changes
+    merged = dict(current) if type(current) is dict else {}
+    branch = chooser.choose(kind, current if type(current) is dict else changes) if kind else None
     for name, change in changes.items():
-        member = _member_type(branch, name)
         if change is None and isinstance(branch, Map):
             merged.pop(name, None)
-        elif member is None:
-            merged[name] = change  # Encoding refuses it, unless another branch has the field.
         else:
+            # Encoding refuses a member with no type, unless another branch of a union has it.
+            member = _member_type(branch, name)
             try:
                 merged[name] = _merge(member, merged.get(name), change, chooser, depth + 1)
             except Misfit as misfit:
@@ -66,6 +63,8 @@ def _add_members(
         member = _member_type(kind, name)
         if member is None:
             raise unknown_field(name, current)
+        if isinstance(current.get(name), Misfit):
+            continue  # A gap left by conversion, which the caller reports.
         try:
             if name in current:
                 value = current[name]
@@ -119,7 +118,7 @@ def _add_number(kind: Branch | None, current: Any, amount: Any) -> Any:
     return kind.returned(total) if isinstance(kind, DecimalNumber) else total
 
 
-def _member_type(kind: Record | Map, name: str) -> Type | None:
+def _member_type(kind: Branch | None, name: str) -> Type | None:
     if isinstance(kind, Map):
         return kind.values
-    return kind.fields[name].type if name in kind.fields else None
+    return kind.fields[name].type if isinstance(kind, Record) and name in kind.fields else None

@@ -208,6 +208,13 @@ def test_a_patch_can_supply_what_a_forced_version_needs():
     assert members_of(versions, patched) == {"a": 1, "b": "two", "c": 3}
 
 
+@pytest.mark.parametrize(("forced", "amount"), [("int", 1), (PAIR, {"a": 1})])
+def test_an_increment_cannot_start_from_a_value_that_force_left_behind(forced, amount):
+    versions = history(table(v="string"), table(v=forced))
+    with pytest.raises(InvalidDocument, match="cannot be carried over"):
+        versions.increment(KEY, {"v": amount}, versions.put(KEY, {"v": "one"}, None, 1))
+
+
 def test_an_older_write_that_a_forced_version_cannot_hold():
     versions = history(table(a="int"), table(a="string"), table(a="string", note=NOTE))
     plain = versions.put(KEY, {"a": "one"}, None, 2)
