@@ -12,6 +12,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
 from pathlib import Path
 
+from espresso.concurrency import background
 from espresso.coordination.interface import (
     Check,
     Coordinator,
@@ -26,7 +27,6 @@ from espresso.coordination.interface import (
 from espresso.coordination.owners import Owners
 from espresso.coordination.record_file import Changes, RecordFile, Row, open_record_file, unusable
 from espresso.coordination.rules import CALL_SECONDS, require_commit, require_folder, split_path
-from espresso.coordination.tasks import background
 from espresso.coordination.view import FolderView
 
 log = logging.getLogger(__name__)

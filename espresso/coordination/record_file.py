@@ -16,9 +16,9 @@ from typing import TypeVar
 
 import aiosqlite
 
+from espresso.concurrency import Background, background
 from espresso.coordination.interface import Stored
 from espresso.coordination.rules import CALL_SECONDS
-from espresso.coordination.tasks import Background, background
 from espresso.model.errors import SetupError
 from espresso.model.formats import require_format
 

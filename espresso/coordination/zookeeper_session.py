@@ -27,9 +27,9 @@ from kazoo.handlers.threading import SequentialThreadingHandler
 from kazoo.interfaces import IAsyncResult
 from kazoo.protocol.states import KazooState, WatchedEvent
 
+from espresso.concurrency import background
 from espresso.coordination.interface import CoordinatorUnavailable
 from espresso.coordination.rules import CALL_SECONDS
-from espresso.coordination.tasks import background
 from espresso.coordination.znodes import Address
 
 log = logging.getLogger(__name__)

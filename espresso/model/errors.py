@@ -136,6 +136,10 @@ class TooLarge(Refused):
     status, code = 413, "too_large"
 
 
+class UnsupportedMediaType(Refused):
+    status, code = 415, "unsupported_media_type"
+
+
 class InvalidDocument(Refused):
     status, code = 422, "invalid_document"
 
@@ -150,6 +154,23 @@ class IdempotencyKeyReused(Refused):
 
 class Overloaded(Unavailable):
     status, code = 429, "overloaded"
+
+
+class DiskFull(Unavailable):
+    code = "disk_full"
+
+
+class PartitionUnavailable(Unavailable):
+    code = "partition_unavailable"
+
+
+class NotReady(Unavailable):
+    """A passing state, such as a failover, through which routers hold a request.
+
+    The detail completes "The partition ...", for the message that follows if it does not pass.
+    """
+
+    code = "not_ready"
 
 
 class SetupError(EspressoError):

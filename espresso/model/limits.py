@@ -1,5 +1,7 @@
 """The limits that users are told of. Whatever stays within them fits through every path."""
 
+from espresso.model.errors import TooLarge
+
 KIB = 1024
 MIB = 1024 * KIB
 
@@ -26,3 +28,9 @@ def describe_size(size: int) -> str:
         if size >= unit and size % unit == 0:
             return f"{size // unit} {name}"
     return f"{size:,} bytes"
+
+
+def too_many_documents() -> TooLarge:
+    return TooLarge(
+        f"These documents come to more than {describe_size(BULK_BYTES)}. Ask for fewer at a time."
+    )

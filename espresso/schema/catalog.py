@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from espresso.model.entries import Row
+from espresso.model.entries import DROPS, Row, dropped_table
 from espresso.model.errors import TableNotFound
 from espresso.schema import SchemaHistory
 
@@ -40,6 +40,8 @@ class Catalog:
     def predates(self, row: Row) -> bool:
         """Whether the row was written under a later revision than this one."""
         table = self.by_id.get(row.table)
+        if row.table == DROPS:
+            return dropped_table(row) not in self.dropped
         if table is None:
             return row.table > 0 and row.table not in self.dropped
         return row.body is not None and row.schema not in table.schemas

@@ -1,0 +1,94 @@
+"""The few things that asyncio leaves to its users."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Signal:
+    """Wakes all who wait. To miss nothing across an await, take `upcoming()` before looking."""
+
+    def __init__(self) -> None:
+        self._event: asyncio.Event | None = None
+
+    def fire(self) -> None:
+        if self._event:
+            self._event.set()
+            self._event = None
+
+    def upcoming(self) -> asyncio.Event:
+        if self._event is None:
+            self._event = asyncio.Event()
+        return self._event
+
+    async def wait(self, timeout: float | None = None) -> None:
+        await wait(self.upcoming(), timeout)
+
+
+async def wait(event: asyncio.Event, timeout: float | None) -> None:
+    """Returns when the event is set or the time is up."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            await event.wait()
+
+
+class Pacer:
+    """Lets bulk work through one slice per turn of the event loop, however many tasks have some."""
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+
+    async def turn(self) -> None:
+        async with self._lock:
+            await asyncio.sleep(0)
+
+
+class Background:
+    def __init__(self, group: asyncio.TaskGroup) -> None:
+        self._group = group
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = self._group.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        return task
+
+    def cancel(self) -> None:
+        for task in self._running:
+            task.cancel()
+
+
+@asynccontextmanager
+async def background() -> AsyncIterator[Background]:
+    """Tasks that end with the block. The failure of one ends the block, and is raised as it was."""
+    with _ungrouped():
+        async with asyncio.TaskGroup() as group:
+            tasks = Background(group)
+            yield tasks
+            tasks.cancel()
+
+
+async def gather(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Runs all at once. The first failure cancels the rest, and is raised as it was."""
+    works = list(works)
+    if len(works) == 1:
+        return [await works[0]]
+    with _ungrouped():
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(work) for work in works]
+    return [task.result() for task in tasks]
+
+
+@contextmanager
+def _ungrouped() -> Iterator[None]:
+    try:
+        yield
+    except BaseExceptionGroup as errors:
+        first = errors.exceptions[0]
+    else:
+        return
+    raise first

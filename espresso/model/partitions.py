@@ -1,0 +1,42 @@
+"""The one record per partition on which all safety rests. It changes only by compare-and-set."""
+
+import secrets
+from typing import Any
+
+from msgspec import Struct, structs
+
+
+class Member(Struct, array_like=True, frozen=True, order=True):
+    """A replica's identity. The id is stored with its data, so a wiped replica is another one."""
+
+    node: str
+    replica: int
+
+
+class PartitionRecord(Struct, frozen=True):
+    history: int
+    """Changes whenever committed entries may have been lost, which ends every cursor."""
+    version: int = 0
+    """The same number as the coordinator's version of this record."""
+    generation: int = 0
+    """0 until the first master claims the partition."""
+    master: Member | None = None
+    in_sync: tuple[Member, ...] = ()
+
+    def changed(self, **fields: Any) -> "PartitionRecord":
+        return structs.replace(self, version=self.version + 1, **fields)
+
+    def promoting(self, member: Member) -> "PartitionRecord":
+        return self.changed(generation=self.generation + 1, master=member)
+
+
+class Position(Struct, array_like=True, frozen=True, gc=False):
+    """A place in a partition's history: all through `scn` lies before it."""
+
+    history: int
+    scn: int
+
+
+def random_id() -> int:
+    """An id that fits SQLite's signed integers."""
+    return secrets.randbits(63)
