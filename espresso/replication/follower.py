@@ -1,0 +1,125 @@
+"""A master's line to one other node: what it has sent there, and what that node has confirmed.
+
+A follower that keeps up is sent every entry at once. One that is behind or silent is sent a
+message at a time, so the master never queues more for it than a moment's writes.
+"""
+
+from collections.abc import Sequence
+from math import inf
+
+from espresso.model import limits
+from espresso.model.entries import Entry
+from espresso.model.partitions import Member, PartitionRecord
+from espresso.replication import timing
+from espresso.replication.effects import Effects
+from espresso.replication.log import Log
+from espresso.replication.messages import Append, Reply
+
+_APPEND_BYTES = 1 * limits.MIB
+
+
+class Follower:
+    def __init__(
+        self, node: str, record: PartitionRecord, log: Log, effects: Effects, resume_at: int
+    ) -> None:
+        self.node = node
+        self._history, self._generation = record.history, record.generation
+        self._log = log
+        self._effects = effects
+        self.member: Member | None = None
+        """The replica that last answered for the node. The next two are its word alone."""
+        self.matched = 0
+        self.confirmed_at = -inf
+        """When the newest message that it accepted was sent."""
+        self.keeps_up = False
+        self._sent = resume_at
+        self._told_committed = 0
+        self._serial = self._answered = self._rewound_at = 0
+        self._sent_at = -inf
+        self._waiting_since: float | None = None
+        self._fetching = self._closed = False
+
+    def is_overdue(self, now: float) -> bool:
+        return self._waiting_since is not None and now - self._waiting_since >= timing.OVERDUE
+
+    @property
+    def is_idle(self) -> bool:
+        return self._waiting_since is None and self._told_committed == self._log.committed
+
+    def feed(self, now: float) -> None:
+        log = self._log
+        if self._fetching or (self._waiting_since is not None and not self.keeps_up):
+            return
+        self.keeps_up = self._sent >= log.applied
+        if not self.keeps_up:
+            self._fetching = True
+            self._effects.fetch(self._sent, log.applied, self._on_fetched)
+            return
+        while self._sent < log.last:
+            self._send(log.between(self._sent, log.last, _APPEND_BYTES), now)
+
+    def probe(self, now: float, unless_sent_after: float = inf) -> None:
+        """Sends an empty append, which renews the lease and brings any loss to light."""
+        if self._sent_at <= unless_sent_after:
+            self._send((), now)
+
+    def on_tick(self, now: float) -> None:
+        if self._waiting_since is not None:
+            self.keeps_up = self.keeps_up and not self.is_overdue(now)
+            self.probe(now, unless_sent_after=now - timing.RESEND)
+        elif not self.is_idle:
+            self.probe(now, unless_sent_after=now - timing.TICK / 2)
+
+    def on_reconnected(self, now: float) -> None:
+        """The node may be a new process with other data, and its silence so far is explained."""
+        self._waiting_since, self.keeps_up = None, False
+        self.probe(now)
+
+    def on_reply(self, reply: Reply, now: float) -> None:
+        is_news = reply.serial > self._answered
+        if self.member is None or self.member.replica != reply.replica:
+            if not is_news:
+                return
+            self.member = Member(self.node, reply.replica)
+            self.matched, self.confirmed_at = 0, -inf
+        if is_news:
+            self._answered = reply.serial
+            self._waiting_since = None if reply.serial == self._serial else reply.sent_at
+        if reply.accepted:
+            self.matched = max(self.matched, reply.scn)
+            self.confirmed_at = max(self.confirmed_at, reply.sent_at)
+        elif reply.serial > self._rewound_at:
+            # All that was sent after the refused message will be refused too: go back once.
+            self._sent = max(self.matched, reply.scn)
+            self._rewound_at, self.keeps_up = self._serial, False
+            self.probe(now)
+        if not self.keeps_up:
+            self.feed(now)
+
+    def close(self) -> None:
+        self._closed = True
+
+    def _on_fetched(self, entries: list[Entry], now: float) -> None:
+        self._fetching = False
+        if self._closed:
+            return
+        if entries[0].previous == self._sent:
+            self._send(entries, now)
+        else:
+            self.feed(now)
+
+    def _send(self, entries: Sequence[Entry], now: float) -> None:
+        self._serial += 1
+        committed = self._told_committed = self._log.committed
+        self._effects.send(
+            self.node,
+            Append(
+                self._history, self._generation, self._serial, now, self._sent, committed, entries
+            ),
+        )
+        if entries:
+            self._sent = entries[-1].scn
+        self._sent_at = now
+        if self._waiting_since is None:
+            self._waiting_since = now
+        self._effects.wake_at(now + timing.TICK)

@@ -1,0 +1,147 @@
+"""The end of a replica's log: the entries that are not yet in its rows, and an overlay of theirs.
+
+applied <= committed <= last. Only entries above `committed` can be taken back, so rows, which
+hold entries through `applied`, never show anything that a failover can undo.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+
+from espresso.model.entries import Entry, Row
+from espresso.replication.effects import Effects, LogWrite
+
+_scn = attrgetter("scn")
+_OLDEST, _NEWEST = 0, -1
+
+
+class BrokenInvariant(Exception):
+    """The replica would have to serve something wrong to go on, so it stops."""
+
+
+class Log:
+    def __init__(
+        self, effects: Effects, generation: int, applied: int, time: int, tail: Iterable[Entry]
+    ) -> None:
+        self._effects = effects
+        self.generation = self._written_generation = generation
+        """The highest generation that this replica has seen."""
+        self.applied = self.committed = self.last = self._handed_out = applied
+        self.time = time
+        """No entry's time is above this."""
+        self.size = 0
+        self._tail: list[Entry] = []
+        self._overlay: dict[tuple[int, bytes], list[tuple[int, Row]]] = {}
+        self._truncated_after: int | None = None
+        self._writes_under_way = 0
+        for entry in tail:
+            self.append(entry)
+        self._written = self.last
+
+    def holds(self, scn: int) -> bool:
+        """An SCN names one entry, and what is committed is in the log of every later master."""
+        if scn <= self.committed or scn == self.last:
+            return True
+        index = self._index_after(scn)
+        return index > 0 and self._tail[index - 1].scn == scn
+
+    def between(self, after: int, through: int, most_bytes: int) -> list[Entry]:
+        """Unapplied entries, up to the one that reaches `most_bytes`."""
+        entries = []
+        for index in range(self._index_after(after), self._index_after(through)):
+            entries.append(entry := self._tail[index])
+            most_bytes -= entry.size
+            if most_bytes <= 0:
+                break
+        return entries
+
+    def latest(self, table: int, key: bytes) -> Row | None:
+        """None means that the stored row is the latest."""
+        versions = self._overlay.get((table, key))
+        return versions[-1][1] if versions else None
+
+    def latest_committed(self, table: int, key: bytes) -> Row | None:
+        for scn, row in reversed(self._overlay.get((table, key), ())):
+            if scn <= self.committed:
+                return row
+        return None
+
+    def is_settled(self, table: int, key: bytes) -> bool:
+        """Whether every entry here that changes the key is known to be committed."""
+        versions = self._overlay.get((table, key))
+        return not versions or versions[-1][0] <= self.committed
+
+    def append(self, entry: Entry) -> None:
+        if entry.previous != self.last:
+            raise BrokenInvariant(f"entry {entry.scn} follows {entry.previous}, not {self.last}")
+        self._tail.append(entry)
+        self.last = entry.scn
+        self.time = max(self.time, entry.time)
+        self.size += entry.size
+        for change in entry.changes:
+            row = change.row
+            self._overlay.setdefault((row.table, row.key), []).append((entry.scn, row))
+
+    def truncate_after(self, scn: int) -> None:
+        if scn < self.committed:
+            raise BrokenInvariant(f"asked to cut the log at {scn}, below {self.committed}")
+        while self._tail and self._tail[-1].scn > scn:
+            self._forget(self._tail.pop(), _NEWEST)
+        self.last = scn
+        if scn < self._written:
+            self._written = self._truncated_after = scn
+
+    def commit(self, scn: int) -> None:
+        if scn > self.committed:
+            self.committed = scn
+            self._effects.committed()
+
+    @property
+    def is_written(self) -> bool:
+        """Whether every change so far is on its way to the disk, or there."""
+        return (
+            self._written == self.last
+            and self._written_generation == self.generation
+            and self._truncated_after is None
+        )
+
+    def sync(self, now: float, synced: Callable[[float], None]) -> None:
+        """Calls `synced` once the log and the generation, as they are now, are on disk."""
+        if self.is_written and not self._writes_under_way:
+            synced(now)
+            return
+
+        def finished(now: float) -> None:
+            self._writes_under_way -= 1
+            synced(now)
+
+        generation = None if self.generation == self._written_generation else self.generation
+        entries = self._tail[self._index_after(self._written) :]
+        self._effects.write(LogWrite(generation, self._truncated_after, entries), finished)
+        self._writes_under_way += 1
+        self._written, self._written_generation = self.last, self.generation
+        self._truncated_after = None
+
+    def take_to_apply(self) -> list[Entry]:
+        """Committed entries, each given out once. They stay readable here until `applied_to`."""
+        start, self._handed_out = self._index_after(self._handed_out), self.committed
+        return self._tail[start : self._index_after(self.committed)]
+
+    def applied_to(self, scn: int) -> None:
+        count = self._index_after(scn)
+        for entry in self._tail[:count]:
+            self._forget(entry, _OLDEST)
+        del self._tail[:count]
+        self.applied = scn
+
+    def _index_after(self, scn: int) -> int:
+        return bisect_right(self._tail, scn, key=_scn)
+
+    def _forget(self, entry: Entry, end: int) -> None:
+        self.size -= entry.size
+        for change in entry.changes:
+            place = change.row.table, change.row.key
+            versions = self._overlay[place]
+            del versions[end]
+            if not versions:
+                del self._overlay[place]

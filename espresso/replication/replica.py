@@ -1,0 +1,155 @@
+"""One copy of one partition: a slave, unless the record makes it the master.
+
+A replica never goes back on the highest generation that it has seen. It stores that number
+before it answers anyone, and obeys no lower master, itself included.
+"""
+
+from collections.abc import Container
+from functools import partial
+
+from espresso.model.partitions import Member, PartitionRecord
+from espresso.model.scn import generation_of
+from espresso.replication import timing
+from espresso.replication.effects import Effects
+from espresso.replication.log import Log
+from espresso.replication.master import Master
+from espresso.replication.membership import Membership, Wanted
+from espresso.replication.messages import Append, Message, Reply, Superseded
+
+
+class Replica:
+    def __init__(
+        self,
+        me: Member,
+        record: PartitionRecord,
+        wanted: Wanted,
+        log: Log,
+        effects: Effects,
+        down: Container[str],
+        now: float,
+    ) -> None:
+        """`down` is a live set of the nodes out of reach. Call `on_record` to set things going."""
+        self.me = me
+        self.history = record.history
+        self.log = log
+        self.master: Master | None = None
+        self._membership = Membership(effects, record, wanted)
+        self._effects = effects
+        self._down = down
+        # The process before this one may have granted a lease just before it ended.
+        self._accepted_at = now
+
+    @property
+    def record(self) -> PartitionRecord:
+        return self._membership.record
+
+    def on_record(self, record: PartitionRecord, wanted: Wanted, now: float) -> None:
+        self._membership.learn(record)
+        self._membership.wanted = wanted
+        self._see(self.record.generation)
+        if self.master:
+            self.master.review(now)
+        else:
+            self._seek_mastership(now)
+
+    def on_message(self, node: str, message: Message, now: float) -> None:
+        if message.history != self.history:
+            return
+        self._see(message.generation)
+        if isinstance(message, Append):
+            self._on_append(node, message, now)
+        elif (
+            isinstance(message, Reply)
+            and self.master
+            and message.generation == self.master.generation
+        ):
+            self.master.on_reply(node, message, now)
+
+    def on_peer_changed(self, node: str, now: float) -> None:
+        if self.master:
+            self.master.on_peer_changed(node, now)
+
+    def on_alarm(self, now: float) -> None:
+        self._membership.retry(now)
+        if self.master:
+            self.master.on_alarm(now)
+        else:
+            self._seek_mastership(now)
+
+    def flush(self, now: float) -> None:
+        if self.master:
+            self.master.flush(now)
+
+    def stop(self) -> None:
+        if self.master:
+            master, self.master = self.master, None
+            master.end()
+
+    def is_in_sync(self) -> bool:
+        """By the record as last read, which may be a little old."""
+        return self.me in self.record.in_sync
+
+    def may_read_as_slave(self, confirmed: PartitionRecord, table: int, key: bytes) -> bool:
+        """`confirmed` must have passed a check in the coordinator begun after the read arrived.
+
+        Being in sync then, this replica held every committed entry; and if none of its entries
+        for the key is in doubt, its committed row is the latest anywhere.
+        """
+        return self.me in confirmed.in_sync and self.log.is_settled(table, key)
+
+    def _see(self, generation: int) -> None:
+        if generation > self.log.generation:
+            self.log.generation = generation
+            self.stop()
+
+    def _seek_mastership(self, now: float) -> None:
+        record, membership = self.record, self._membership
+        if record.generation == 0:
+            if membership.wanted.nodes[0] == self.me.node:
+                claim = record.changed(generation=1, master=self.me, in_sync=(self.me,))
+                membership.propose(claim, now)
+        elif record.master != self.me or record.generation < self.log.generation:
+            return
+        elif generation_of(self.log.last) == record.generation:
+            # Entries sent before the restart may be missing here; their SCNs must not recur.
+            membership.propose(record.promoting(self.me), now)
+        elif now < self._quiet_until():
+            self._effects.wake_at(self._quiet_until())
+        else:
+            self.master = Master(self.me, membership, self.log, self._effects, self._down, now)
+
+    def _quiet_until(self) -> float:
+        # A set of one was shrunk by this replica as master, after it had waited out all others.
+        alone = self.record.in_sync == (self.me,)
+        return self._accepted_at + (0 if alone else timing.QUIET)
+
+    def _on_append(self, node: str, append: Append, now: float) -> None:
+        log = self.log
+        if append.generation < log.generation:
+            answer: Message = Superseded(self.history, log.generation)
+        elif log.holds(append.previous):
+            answer = self._reply(append, True, self._accept(append))
+            self._accepted_at = now
+        else:
+            answer = self._reply(append, False, log.committed)
+        log.sync(now, partial(self._answer, node, answer))
+        if isinstance(answer, Reply) and answer.accepted:
+            # Entries above the matched ones may be a former master's, and never be committed.
+            log.commit(min(append.committed, answer.scn))
+
+    def _accept(self, append: Append) -> int:
+        log, matched = self.log, append.previous
+        for entry in append.entries:
+            # A late or repeated append must not cut off entries that were acknowledged since.
+            if not log.holds(entry.scn):
+                log.truncate_after(entry.previous)
+                log.append(entry)
+            matched = entry.scn
+        return matched
+
+    def _reply(self, append: Append, accepted: bool, scn: int) -> Reply:
+        echoed = append.history, append.generation, append.serial, append.sent_at
+        return Reply(*echoed, self.me.replica, accepted, scn)
+
+    def _answer(self, node: str, answer: Message, now: float) -> None:
+        self._effects.send(node, answer)

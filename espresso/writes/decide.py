@@ -1,0 +1,103 @@
+"""Turns a batch of operations into at most one log entry, and the answer that goes with it.
+
+The answer may be given only once everything that it was judged against is committed.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from espresso.model import limits
+from espresso.model.entries import ANSWERS, DROPS, Change, Row, drop_key
+from espresso.model.errors import IdempotencyKeyReused, Refused, TooLarge
+from espresso.writes.answers import answer_key, recall, remember
+from espresso.writes.draft import Context, Draft
+from espresso.writes.operations import SLICE_BYTES, Operation, Result, WriteBatch
+
+__all__ = ["Context", "Decision", "Rows", "decide", "decide_drops"]
+
+
+class Rows(Protocol):
+    def latest(self, table: int, key: bytes) -> Row | None:
+        """The partition's newest row for the key, committed or not."""
+
+    def answers_nearby(self, key: bytes) -> Iterable[Row | None]:
+        """Answers kept under this key by the database's other partitions on this node."""
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    results: list[Result]
+    """One per operation that was dealt with; or, for a refused transaction, its one failure."""
+    changes: tuple[Change, ...] = ()
+    time: int = 0
+
+
+def decide(batch: WriteBatch, rows: Rows, context: Context) -> Decision:
+    """Decides all of an atomic batch; of any other, the first operation or more."""
+    if idempotency := batch.idempotency:
+        key = answer_key(idempotency)
+        try:
+            if replayed := recall(idempotency, [rows.latest(ANSWERS, key)], context.clock):
+                return Decision(replayed)
+            if idempotency.start == 0:
+                recall(idempotency, rows.answers_nearby(key), context.clock)
+        except IdempotencyKeyReused as error:
+            refused = 1 if batch.atomic else len(batch.operations)
+            return Decision([Result.failure(error, context.last_scn)] * refused)
+
+    draft = Draft(context, rows.latest)
+    if batch.atomic:
+        results = _perform_all(batch.operations, draft, context)
+        if results[0].problem:
+            return Decision(results)
+    else:
+        results = _perform_some(batch.operations, draft, context)
+
+    changes = list(draft.changes.values())
+    # Refusals with operations after them are kept too, or a retry could apply them out of order.
+    if idempotency and (changes or batch.has_more):
+        changes.append(Change(remember(idempotency, results, draft.time)))
+    return Decision(results, tuple(changes), draft.time)
+
+
+def decide_drops(rows: Rows, context: Context) -> Decision:
+    """Logs each table that the catalog has dropped and the partition has not."""
+    changes = tuple(
+        Change(Row(DROPS, key, 0, b"", b""))
+        for key in map(drop_key, context.catalog.dropped)
+        if rows.latest(DROPS, key) is None
+    )
+    return Decision([], changes, max(context.clock, context.last_time + 1))
+
+
+def _perform_all(operations: list[Operation], draft: Draft, context: Context) -> list[Result]:
+    results = []
+    for index, operation in enumerate(operations):
+        try:
+            results.append(draft.perform(operation))
+            # Small patches and deletes can stand for large documents.
+            if max(draft.written_bytes, draft.before_bytes) > limits.TRANSACTION_BYTES and index:
+                raise TooLarge(
+                    "The documents that this transaction changes come to more than "
+                    f"{limits.describe_size(limits.TRANSACTION_BYTES)}. Split it up."
+                )
+        except Refused as error:
+            error.extra["operation"] = index
+            return [Result.failure(error, context.last_scn)]
+    return results
+
+
+def _perform_some(operations: list[Operation], draft: Draft, context: Context) -> list[Result]:
+    results: list[Result] = []
+    for operation in operations:
+        # An entry holds one change per key, and the stream must show every write.
+        if draft.touches(operation):
+            break
+        try:
+            results.append(draft.perform(operation))
+        except Refused as error:
+            results.append(Result.failure(error, context.last_scn))
+        if draft.written_bytes + draft.before_bytes >= SLICE_BYTES:
+            break
+    return results

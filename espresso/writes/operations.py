@@ -1,0 +1,69 @@
+"""What a writer asks of one partition, and what it is told."""
+
+from typing import Any, Literal
+
+from msgspec import Struct, structs
+
+from espresso.model import limits
+from espresso.model.conditions import Conditions
+from espresso.model.errors import EspressoError
+from espresso.model.keys import Key
+
+Kind = Literal["put", "patch", "increment", "delete", "check"]
+
+SLICE_BYTES = 256 * limits.KIB
+_SLICE_OPERATIONS = 100
+
+
+class Operation(Struct, array_like=True, frozen=True, gc=False):
+    kind: Kind
+    table: int
+    key: Key
+    document: bytes = b""
+    conditions: Conditions | None = None
+    schema_version: int | None = None
+    is_avro: bool = False
+
+
+class Idempotency(Struct, array_like=True, frozen=True, gc=False):
+    key: bytes
+    fingerprint: bytes
+    """A hash of the request, which tells a retry from another request under the same key."""
+    start: int = 0
+    """A bulk request takes several entries; each is remembered by its first operation."""
+
+
+class WriteBatch(Struct, array_like=True, frozen=True, gc=False):
+    operations: list[Operation]
+    atomic: bool = True
+    idempotency: Idempotency | None = None
+    has_more: bool = False
+    """Whether later operations of the same request follow in another batch."""
+
+
+def bulk_slice(
+    operations: list[Operation], start: int, idempotency: Idempotency | None
+) -> WriteBatch:
+    """The next piece of a bulk request, small enough to be decided in a few milliseconds."""
+    end, size = start, 0
+    while end < min(len(operations), start + _SLICE_OPERATIONS) and size < SLICE_BYTES:
+        size += len(operations[end].document)
+        end += 1
+    if idempotency:
+        idempotency = structs.replace(idempotency, start=start)
+    return WriteBatch(operations[start:end], False, idempotency, end < len(operations))
+
+
+class Result(Struct, array_like=True, frozen=True, gc=False):
+    """One operation's outcome. Stored with idempotency keys: add fields only at the end."""
+
+    status: int
+    scn: int = 0
+    key: Key = ()
+    version: bytes = b""
+    schema_version: int = 0
+    problem: dict[str, Any] | None = None
+
+    @staticmethod
+    def failure(error: EspressoError, scn: int = 0) -> "Result":
+        return Result(error.status, scn, problem=error.to_problem())
