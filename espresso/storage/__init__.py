@@ -1,0 +1,7 @@
+"""One SQLite file per database per node: the logs and rows of all its replicas there."""
+
+from espresso.storage import steps
+from espresso.storage.reader import Page, Reader, StoredReplica
+from espresso.storage.store import Store, erase_store, open_store
+
+__all__ = ["Page", "Reader", "Store", "StoredReplica", "erase_store", "open_store", "steps"]

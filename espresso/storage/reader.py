@@ -1,0 +1,138 @@
+"""Reads of a data file, through read-only connections.
+
+Each read is one statement, fetched whole: it sees one state of the file, and leaves nothing open
+that could hold back a checkpoint. Point reads take microseconds and run on the event loop.
+"""
+
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Any
+
+import aiosqlite
+from msgspec import Struct, json, msgpack
+
+from espresso.model.entries import ANSWERS, Entry, Row
+from espresso.model.errors import NotReady
+
+_ROW = "tbl, rows.key, schema, body, version, expires"
+_LOG_PAGE_ENTRIES = 500
+
+# Sizes are summed before any body is loaded, so a page of large documents costs no more memory.
+_PAGE = f"""
+WITH found AS (
+    SELECT id, key, length(body) AS size FROM rows
+    WHERE replica IN (SELECT value FROM json_each(:replicas)) AND tbl = :table
+        AND key >= :low AND key < :high AND size IS NOT NULL
+    ORDER BY key {{direction}} LIMIT :limit + 1
+), placed AS (
+    SELECT id, row_number() OVER page AS number, sum(size) OVER page - size AS start FROM found
+    WINDOW page AS (ORDER BY key {{direction}})
+)
+SELECT {_ROW}, (SELECT count(*) FROM found) FROM placed CROSS JOIN rows USING (id)
+WHERE number <= :limit AND start < :bytes
+"""
+_LOG_PAGE = f"""
+WITH found AS (
+    SELECT id, scn, length(entry) AS size FROM log
+    WHERE replica = :replica AND scn > :after AND scn <= :through
+    ORDER BY scn LIMIT {_LOG_PAGE_ENTRIES}
+), placed AS (
+    SELECT id, sum(size) OVER (ORDER BY scn) - size AS start FROM found
+)
+SELECT entry FROM placed CROSS JOIN log USING (id) WHERE start < :bytes
+"""
+
+_decode_entry = msgpack.Decoder(Entry).decode
+
+
+@dataclass(frozen=True, slots=True)
+class StoredReplica:
+    id: int
+    partition: int
+    identity: int
+    history: int
+    generation: int = 0
+    applied: int = 0
+    time: int = 0
+    unapplied: Sequence[Entry] = ()
+
+
+class Page(Struct, array_like=True, frozen=True):
+    rows: list[Row]
+    has_more: bool
+
+
+class Reader:
+    def __init__(self, points: sqlite3.Connection, scans: aiosqlite.Connection) -> None:
+        self._points = points
+        self._scans = scans
+        self.is_closed = False
+
+    def row(self, replica: int, table: int, key: bytes) -> Row | None:
+        found = self._points.execute(
+            f"SELECT {_ROW} FROM rows WHERE replica = ? AND tbl = ? AND key = ?",
+            (replica, table, key),
+        ).fetchall()
+        return Row(*found[0]) if found else None
+
+    def answers(self, key: bytes) -> list[Row]:
+        sql = f"SELECT {_ROW} FROM rows WHERE tbl = {ANSWERS} AND key = ?"
+        return [Row(*values) for values in self._points.execute(sql, (key,)).fetchall()]
+
+    async def page(
+        self,
+        replicas: Sequence[int],
+        table: int,
+        keys: tuple[bytes, bytes],
+        *,
+        reverse: bool,
+        limit: int,
+        most_bytes: int,
+    ) -> Page:
+        """Documents from the first of `keys` up to the second, merged across the replicas."""
+        found = await self._fetch(
+            _PAGE.format(direction="DESC" if reverse else "ASC"),
+            replicas=json.encode(replicas).decode(),
+            table=table,
+            low=keys[0],
+            high=keys[1],
+            limit=limit,
+            bytes=most_bytes,
+        )
+        rows = sorted((Row(*row[:-1]) for row in found), key=attrgetter("key"), reverse=reverse)
+        return Page(rows, has_more=bool(found) and found[0][-1] > len(rows))
+
+    async def log(self, replica: int, after: int, through: int, most_bytes: int) -> list[Entry]:
+        """The next entries, up to the one that reaches `most_bytes`."""
+        found = await self._fetch(
+            _LOG_PAGE, replica=replica, after=after, through=through, bytes=most_bytes
+        )
+        return sorted((_decode_entry(entry) for (entry,) in found), key=attrgetter("scn"))
+
+    async def replicas(self) -> list[StoredReplica]:
+        unapplied: dict[int, list[Entry]] = {}
+        for replica, entry in await self._fetch(
+            "SELECT replica, entry FROM replicas CROSS JOIN log "
+            "ON replica = replicas.id AND scn > applied ORDER BY replica, scn"
+        ):
+            unapplied.setdefault(replica, []).append(_decode_entry(entry))
+        found = await self._fetch(
+            "SELECT id, partition, identity, history, generation, applied, time FROM replicas "
+            "WHERE partition IS NOT NULL"
+        )
+        return [replace(StoredReplica(*row), unapplied=unapplied.get(row[0], ())) for row in found]
+
+    async def discarded_replicas(self) -> list[int]:
+        found = await self._fetch("SELECT id FROM replicas WHERE partition IS NULL")
+        return [replica for (replica,) in found]
+
+    async def erased_tables(self, replica: int) -> set[int]:
+        found = await self._fetch("SELECT tbl FROM erased WHERE replica = :id", id=replica)
+        return {table for (table,) in found}
+
+    async def _fetch(self, sql: str, **parameters: object) -> list[Any]:
+        if self.is_closed:
+            raise NotReady("is on a node that is closing the database")
+        return list(await self._scans.execute_fetchall(sql, parameters))
