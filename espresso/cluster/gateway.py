@@ -1,0 +1,234 @@
+"""Takes a request to the node that can answer it, and holds it while there is none.
+
+A write is sent again only if it was certainly not logged, or has an idempotency key. Once an
+attempt's outcome is unknown, nothing but a success makes it known.
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from msgspec import msgpack
+
+from espresso.cluster.database import Database
+from espresso.cluster.requests import (
+    Found,
+    Heads,
+    Read,
+    ReadLog,
+    Records,
+    Refresh,
+    Request,
+    Scan,
+    Scanned,
+    Source,
+    Write,
+)
+from espresso.cluster.view import View
+from espresso.concurrency import gather
+from espresso.model import limits
+from espresso.model.backoff import backoff
+from espresso.model.entries import Entry
+from espresso.model.errors import EspressoError, NotReady, OutcomeUnknown, PartitionUnavailable
+from espresso.model.partitions import Position
+from espresso.transport import ConnectionLost, Peers
+from espresso.writes import Result, WriteBatch
+
+_ASK_PEERS_SECONDS = 0.5
+_LOG_SECONDS = 1.0
+"""A new master may take a moment to know as committed what its forerunner did."""
+
+
+class Gateway:
+    def __init__(self, view: View, peers: Peers, here: Callable[[Request], Awaitable[Any]]) -> None:
+        self.view = view
+        self.peers = peers
+        self._here = here
+        self._asked_peers_at: dict[str, float] = {}
+
+    async def call(self, node: str | None, request: Request) -> Any:
+        if node == self.peers.name:
+            return await self._here(request)
+        if node is None:
+            raise NotReady("waits for its first master")
+        return msgpack.decode(await self.peers.call(node, request), type=request.reply)
+
+    async def ask_all(self, nodes: Iterable[str], request: Request) -> dict[str, Any]:
+        """The answers of those nodes that can give one."""
+        answers = {}
+
+        async def ask(node: str) -> None:
+            with suppress(EspressoError):
+                answers[node] = await self.call(node, request)
+
+        await gather(map(ask, list(nodes)))
+        return answers
+
+    async def announce(self, database: str, revision: int) -> None:
+        """Returns once every node that can be reached goes by this revision."""
+        await self.ask_all({*self.view.nodes, self.peers.name}, Refresh(database, revision))
+
+    async def write(self, database: Database, partition: int, batch: WriteBatch) -> list[Result]:
+        request = Write(database.id, database.revision, partition, batch)
+        hold, may_be_applied = _Hold(self, database), False
+        try:
+            while True:
+                try:
+                    master = self.view.master_of(database.id, partition)
+                    results: list[Result] = await self.call(master, request)
+                    break
+                except (ConnectionLost, OutcomeUnknown) as error:
+                    may_be_applied = True
+                    if batch.idempotency is None:
+                        raise
+                    await hold.pause(partition, error)
+                except NotReady as error:
+                    await hold.pause(partition, error)
+        except EspressoError as error:
+            if may_be_applied:
+                raise _unknown(database, partition) from error
+            raise
+        if may_be_applied and all(result.problem for result in results):
+            raise _unknown(database, partition)
+        return results
+
+    async def read(
+        self, database: Database, partition: int, keys: list[tuple[int, bytes]], eventual: bool
+    ) -> Found:
+        hold = _Hold(self, database)
+        while True:
+            first_error = None
+            for node, source in self._readers(database, partition, eventual):
+                try:
+                    request = Read(database.id, database.revision, partition, keys, source)
+                    found: Found = await self.call(node, request)
+                    return found
+                except NotReady as error:
+                    first_error = first_error or error
+            assert first_error is not None
+            await hold.pause(partition, first_error)
+
+    async def scan(
+        self,
+        database: Database,
+        partitions: Sequence[int],
+        table: int,
+        keys: tuple[bytes, bytes],
+        *,
+        reverse: bool,
+        limit: int,
+        eventual: bool,
+    ) -> list[Scanned]:
+        """One page from each node that has some of the partitions."""
+        source: Source = "any" if eventual else "master"
+
+        def request(share: list[int]) -> Scan:
+            return Scan(database.id, database.revision, share, table, keys, reverse, limit, source)
+
+        return await self._scatter(database, partitions, request, eventual)
+
+    async def heads(self, database: Database, partitions: Sequence[int]) -> dict[int, Position]:
+        shares = await self._scatter(
+            database, partitions, lambda share: Heads(database.id, database.revision, share)
+        )
+        return {partition: head for share in shares for partition, head in share.items()}
+
+    async def read_log(self, database: Database, partition: int, after: Position) -> list[Entry]:
+        request = ReadLog(database.id, database.revision, {partition: after}, _LOG_SECONDS)
+        (entries,) = await self._scatter(database, [partition], lambda _: request)
+        found: list[Entry] = entries.get(partition, [])
+        return found
+
+    def by_node(
+        self, database: Database, partitions: Iterable[int], eventual: bool = False
+    ) -> dict[str | None, list[int]]:
+        shares: dict[str | None, list[int]] = {}
+        for partition in partitions:
+            node, _ = next(iter(self._readers(database, partition, eventual)))
+            shares.setdefault(node, []).append(partition)
+        return shares
+
+    async def ask_peers_for_records(self, database: Database) -> None:
+        """A node that is cut off from the coordinator learns of failovers this way."""
+        now = time.monotonic()
+        if now - self._asked_peers_at.get(database.id, 0.0) < _ASK_PEERS_SECONDS:
+            return
+        self._asked_peers_at[database.id] = now
+        others = self.view.nodes.keys() - {self.peers.name}
+        answers = await self.ask_all(others, Records(database.id, database.revision))
+        for records in answers.values():
+            for partition, record in records.items():
+                self.view.learn(database.id, partition, record)
+
+    def _readers(
+        self, database: Database, partition: int, eventual: bool
+    ) -> Iterable[tuple[str | None, Source]]:
+        """Whom to ask, best first."""
+        if not eventual:
+            yield self.view.master_of(database.id, partition), "master"
+        record = self.view.partitions.get((database.id, partition))
+        nodes = [member.node for member in record.in_sync] if record else []
+        nodes.sort(key=lambda node: (node != self.peers.name, node in self.peers.down))
+        for node in nodes:
+            yield node, "any" if eventual else "confirmed"
+        if not nodes:
+            yield None, "any"
+
+    async def _scatter(
+        self,
+        database: Database,
+        partitions: Sequence[int],
+        request: Callable[[list[int]], Request],
+        eventual: bool = False,
+    ) -> list[Any]:
+        hold = _Hold(self, database)
+        answers: list[Any] = []
+        failures: dict[int, NotReady] = {}
+
+        async def ask(node: str | None, share: list[int]) -> None:
+            try:
+                answers.append(await self.call(node, request(share)))
+            except NotReady as error:
+                failures.update(dict.fromkeys(share, error))
+
+        while True:
+            shares = self.by_node(database, partitions, eventual)
+            await gather(ask(node, share) for node, share in shares.items())
+            if not failures:
+                return answers
+            partitions, error = list(failures), next(iter(failures.values()))
+            failures.clear()
+            await hold.pause(error.extra.get("partition", partitions[0]), error)
+
+
+class _Hold:
+    """One request's wait for a partition to be served again."""
+
+    __slots__ = ("_database", "_delays", "_gateway", "_started")
+
+    def __init__(self, gateway: Gateway, database: Database) -> None:
+        self._gateway = gateway
+        self._database = database
+        self._started = time.monotonic()
+        self._delays = backoff(0.005, 0.05)
+
+    async def pause(self, partition: int, cause: EspressoError) -> None:
+        view, waited = self._gateway.view, time.monotonic() - self._started
+        view.current(self._database.id)
+        if waited >= limits.HOLD_SECONDS:
+            raise PartitionUnavailable(
+                f"Partition {partition} of '{self._database.name}' {cause.detail}. "
+                "`espresso status` shows which nodes are down.",
+                partition=partition,
+            )
+        if waited >= _ASK_PEERS_SECONDS:
+            await self._gateway.ask_peers_for_records(self._database)
+        await view.changed.wait(next(self._delays))
+
+
+def _unknown(database: Database, partition: int) -> OutcomeUnknown:
+    return OutcomeUnknown(
+        f"Partition {partition} of '{database.name}' could not confirm the write, which may or may "
+        "not have been applied. A retry under the same Idempotency-Key applies it once."
+    )

@@ -1,0 +1,120 @@
+"""The records in the coordinator, and their paths. Each is JSON, under a format number."""
+
+from typing import Any, TypeVar
+
+from msgspec import Raw, Struct, json
+
+from espresso.coordination import Set
+from espresso.model.formats import require_format
+from espresso.model.partitions import PartitionRecord
+
+FORMAT = 1
+
+CLUSTER = "cluster"
+IDENTITY_PATH = f"{CLUSTER}/identity"
+CONTROLLER_PATH = f"{CLUSTER}/controller"
+NODES = "nodes"
+LIVE = "live"
+DATABASES = "databases"
+PARTITIONS = "partitions"
+
+Record = TypeVar("Record")
+Placement = tuple[tuple[str, ...], ...]
+"""For each partition, the nodes that should hold it. The preferred master comes first."""
+
+
+class Identity(Struct, frozen=True):
+    cluster: str
+    datacenter: str
+
+
+class ControllerRecord(Struct, frozen=True):
+    node: str
+    process: int
+
+
+class NodeRecord(Struct, frozen=True):
+    """Outlives the process, so that a node that is down is still known."""
+
+    url: str
+    zone: str
+    roles: tuple[str, ...]
+    is_leaving: bool = False
+
+
+class LiveRecord(Struct, frozen=True):
+    """Ephemeral."""
+
+    folder: int
+    process: int
+    is_draining: bool = False
+
+
+class TableRecord(Struct, frozen=True):
+    id: int
+    key: tuple[str, ...]
+    schemas: tuple[int, ...]
+    before_images: bool = False
+
+
+class DatabaseRecord(Struct, frozen=True):
+    """Filed under a random id and never removed, so its version only ever rises."""
+
+    name: str
+    replicas: int
+    min_in_sync: int | None
+    placement: Placement
+    tables: dict[str, TableRecord] = {}
+    dropped: dict[int, str] = {}
+    is_deleted: bool = False
+    """A node erases its data on reading this, and never because a record seems to be missing."""
+
+
+def node_path(name: str) -> str:
+    return f"{NODES}/{name}"
+
+
+def live_path(name: str) -> str:
+    return f"{LIVE}/{name}"
+
+
+def database_path(database: str) -> str:
+    return f"{DATABASES}/{database}"
+
+
+def name_path(name: str) -> str:
+    """Holds the id of the database that has this name."""
+    return f"names/{name}"
+
+
+def schema_path(database: str, schema: int) -> str:
+    return f"schemas/{database}-{schema:016x}"
+
+
+def partition_path(database: str, partition: int) -> str:
+    return f"{PARTITIONS}/{database}-{partition}"
+
+
+def parse_partition_name(name: str) -> tuple[str, int]:
+    database, _, partition = name.partition("-")
+    return database, int(partition)
+
+
+def set_partition(database: str, partition: int, record: PartitionRecord) -> Set:
+    """The compare-and-set that makes `record` follow the version before it."""
+    return Set(partition_path(database, partition), pack(record), record.version - 1)
+
+
+class _Envelope(Struct):
+    format: int
+    record: Raw
+
+
+def pack(record: Any) -> bytes:
+    return json.encode({"format": FORMAT, "record": record})
+
+
+def unpack(data: bytes, kind: type[Record]) -> Record:
+    envelope = json.decode(data, type=_Envelope)
+    require_format("A record in the coordinator", envelope.format, FORMAT)
+    return json.decode(envelope.record, type=kind)

@@ -1,0 +1,111 @@
+"""A process's place in its cluster: the cluster's identity, and the node's name."""
+
+import logging
+import secrets
+import time
+from contextlib import suppress
+
+from msgspec import structs
+
+from espresso.cluster import records
+from espresso.cluster.records import Identity, LiveRecord, NodeRecord
+from espresso.cluster.view import View
+from espresso.coordination import (
+    Coordinator,
+    CoordinatorUnavailable,
+    Create,
+    Delete,
+    Set,
+    Step,
+    StepFailed,
+)
+from espresso.model.errors import SetupError
+from espresso.model.partitions import random_id
+
+DEFAULT_DATACENTER = "local"
+
+_log = logging.getLogger(__name__)
+
+
+async def find_cluster(coordinator: Coordinator) -> Identity | None:
+    stored = await coordinator.get(records.IDENTITY_PATH)
+    return records.unpack(stored.data, Identity) if stored else None
+
+
+async def found_cluster(coordinator: Coordinator, datacenter: str | None) -> Identity:
+    """Starts a cluster in an empty coordinator, or joins the node that got there first."""
+    identity = Identity(secrets.token_hex(8), datacenter or DEFAULT_DATACENTER)
+    with suppress(StepFailed):
+        await coordinator.commit([Create(records.IDENTITY_PATH, records.pack(identity))])
+    return await find_cluster(coordinator) or identity
+
+
+class Registration:
+    def __init__(self, view: View, name: str, node: NodeRecord, folder: int) -> None:
+        self.name = name
+        self.live = LiveRecord(folder, random_id())
+        self._view = view
+        self._node = node
+
+    async def claim(self, patience: float) -> None:
+        """`patience` is how long the coordinator may take to notice that a process has died."""
+        deadline = time.monotonic() + patience
+        while not await self._try_to_claim():
+            if time.monotonic() >= deadline:
+                raise self._name_in_use()
+            await self._view.changed.wait(0.1)
+
+    async def keep(self) -> None:
+        """Registers again whenever the coordinator has taken this process for dead."""
+        while True:
+            if self._view.live.get(self.name) == self.live:
+                await self._view.changed.wait()
+                continue
+            try:
+                await self._renew()
+            except (StepFailed, CoordinatorUnavailable) as error:
+                _log.debug("Cannot register yet: %s", error)
+            await self._view.changed.wait(0.2)
+
+    def start_draining(self) -> None:
+        """Tells the controller to give this node no more masters."""
+        self.live = structs.replace(self.live, is_draining=True)
+        self._view.changed.fire()
+
+    async def _try_to_claim(self) -> bool:
+        coordinator = self._view.coordinator
+        node_path, live_path = records.node_path(self.name), records.live_path(self.name)
+        node, live = await coordinator.get(node_path), await coordinator.get(live_path)
+        steps: list[Step] = []
+        if live:
+            # This process holds the folder's lock and the port, so whoever had either is dead.
+            same_folder = records.unpack(live.data, LiveRecord).folder == self.live.folder
+            same_url = node and records.unpack(node.data, NodeRecord).url == self._node.url
+            if not (same_folder or same_url):
+                return False
+            steps.append(Delete(live_path, live.version))
+        steps.append(Create(live_path, records.pack(self.live), ephemeral=True))
+        data = records.pack(self._node)
+        steps.append(Set(node_path, data, node.version) if node else Create(node_path, data))
+        try:
+            await coordinator.commit(steps)
+        except StepFailed:
+            return False
+        return True
+
+    async def _renew(self) -> None:
+        path, data = records.live_path(self.name), records.pack(self.live)
+        stored = await self._view.coordinator.get(path)
+        if stored is None:
+            await self._view.coordinator.commit([Create(path, data, ephemeral=True)])
+        elif records.unpack(stored.data, LiveRecord).process != self.live.process:
+            raise self._name_in_use()
+        elif stored.data != data:
+            await self._view.coordinator.commit([Set(path, data, stored.version)])
+
+    def _name_in_use(self) -> SetupError:
+        other = self._view.nodes.get(self.name)
+        return SetupError(
+            f"The name '{self.name}' is in use by another running node"
+            f"{f', at {other.url}' if other else ''}. Stop that one, or choose another with --node."
+        )

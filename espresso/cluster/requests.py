@@ -1,0 +1,122 @@
+"""What one node asks of another, or of itself. `reply` is the type of each answer."""
+
+from typing import Any, ClassVar, Literal
+
+from msgspec import Struct
+
+from espresso.model.entries import Entry, Row
+from espresso.model.partitions import PartitionRecord, Position
+from espresso.replication import Message
+from espresso.storage import Page
+from espresso.writes import Result, WriteBatch
+
+Source = Literal["master", "confirmed", "any"]
+"""Who may answer a read: the master; an in-sync replica that the coordinator vouches for; or an
+in-sync replica as it stands, which may be a little behind."""
+
+
+class Replicate(Struct, array_like=True, frozen=True, gc=False):
+    database: str
+    partition: int
+    message: Message
+
+
+class Found(Struct, array_like=True, frozen=True, gc=False):
+    scn: int
+    rows: list[Row | None]
+
+
+class Scanned(Struct, array_like=True, frozen=True):
+    scn: int
+    """Of the first partition."""
+    page: Page
+
+
+class Status(Struct, frozen=True):
+    down: list[str]
+    """The nodes that this one cannot reach."""
+    replicas: dict[str, dict[int, tuple[int, int]]]
+    """By database and partition, the replica's id and committed SCN."""
+
+
+class Checksum(Struct, frozen=True):
+    scn: int
+    documents: int
+    digest: str
+
+
+class _Request(Struct, array_like=True, frozen=True, gc=False, tag=True):
+    reply: ClassVar[Any] = None
+
+
+class _DatabaseRequest(_Request, frozen=True):
+    database: str
+    revision: int
+    """The node first learns at least this revision of the database's definition."""
+
+
+class Refresh(_DatabaseRequest, frozen=True):
+    pass
+
+
+class Write(_DatabaseRequest, frozen=True):
+    reply: ClassVar[Any] = list[Result]
+    partition: int
+    batch: WriteBatch
+
+
+class Read(_DatabaseRequest, frozen=True):
+    reply: ClassVar[Any] = Found
+    partition: int
+    keys: list[tuple[int, bytes]]
+    source: Source
+
+
+class Scan(_DatabaseRequest, frozen=True):
+    reply: ClassVar[Any] = Scanned
+    partitions: list[int]
+    table: int
+    keys: tuple[bytes, bytes]
+    reverse: bool
+    limit: int
+    source: Source
+
+
+class Heads(_DatabaseRequest, frozen=True):
+    """Where each partition stands, as surely as a read would say."""
+
+    reply: ClassVar[Any] = dict[int, Position]
+    partitions: list[int]
+
+
+class ReadLog(_DatabaseRequest, frozen=True):
+    """Committed entries after these positions. Waits up to `patience` seconds for the first."""
+
+    reply: ClassVar[Any] = dict[int, list[Entry]]
+    after: dict[int, Position]
+    patience: float
+
+
+class Records(_DatabaseRequest, frozen=True):
+    """For a node that cannot reach the coordinator, and so asks its peers."""
+
+    reply: ClassVar[Any] = dict[int, PartitionRecord]
+
+
+class HandOver(_DatabaseRequest, frozen=True):
+    successors: dict[int, str]
+
+
+class Sum(_DatabaseRequest, frozen=True):
+    """The checksum of a replica's documents as they were at `scn`."""
+
+    reply: ClassVar[Any] = Checksum
+    partition: int
+    scn: int
+
+
+class Report(_Request, frozen=True):
+    reply: ClassVar[Any] = Status
+
+
+Request = Refresh | Write | Read | Scan | Heads | ReadLog | Records | HandOver | Sum | Report

@@ -1,0 +1,181 @@
+"""This process's copy of the coordinator's records. It may lag, but it never goes back.
+
+Healthy requests are routed by this copy alone, so they go on while the coordinator is down.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from espresso.cluster import records
+from espresso.cluster.database import Database
+from espresso.cluster.records import ControllerRecord, DatabaseRecord, LiveRecord, NodeRecord
+from espresso.concurrency import Background, Signal, gather
+from espresso.coordination import Coordinator, CoordinatorUnavailable, Stored
+from espresso.model.errors import DatabaseNotFound
+from espresso.model.names import is_name
+from espresso.model.partitions import PartitionRecord
+from espresso.schema import Schema
+
+Changes = Mapping[str, Stored | None]
+
+
+class View:
+    def __init__(self, coordinator: Coordinator, datacenter: str) -> None:
+        self.coordinator = coordinator
+        self.datacenter = datacenter
+        self.changed = Signal()
+        self.controller: ControllerRecord | None = None
+        self.nodes: dict[str, NodeRecord] = {}
+        self.live: dict[str, LiveRecord] = {}
+        self.databases: dict[str, Database] = {}
+        """By id."""
+        self.deleted: set[str] = set()
+        self.partitions: dict[tuple[str, int], PartitionRecord] = {}
+        self._ids: dict[str, str] = {}
+
+    async def follow(self, tasks: Background) -> None:
+        """Returns once everything has been read; `tasks` keep it up to date."""
+        appliers = {
+            records.CLUSTER: self._on_cluster,
+            records.NODES: self._on_nodes,
+            records.LIVE: self._on_live,
+            records.DATABASES: self._on_databases,
+            records.PARTITIONS: self._on_partitions,
+        }
+        loaded = {folder: asyncio.Event() for folder in appliers}
+        for folder, apply in appliers.items():
+            tasks.start(self._watch(folder, apply, loaded[folder]))
+        for event in loaded.values():
+            await event.wait()
+
+    def master_of(self, database: str, partition: int) -> str | None:
+        record = self.partitions.get((database, partition))
+        return record.master.node if record and record.master else None
+
+    def storage_nodes(self) -> dict[str, NodeRecord]:
+        """The nodes that may be given replicas now."""
+        return {
+            name: node
+            for name, node in self.nodes.items()
+            if "storage" in node.roles and name in self.live and not node.is_leaving
+        }
+
+    async def with_table(self, name: str, table: str) -> Database:
+        """The database, read afresh if this copy lacks the table."""
+        database = self.databases.get(self._ids.get(name, ""))
+        return (
+            database if database and table in database.catalog.by_name else await self.fresh(name)
+        )
+
+    async def named(self, name: str) -> Database:
+        return self.databases.get(self._ids.get(name, "")) or await self.fresh(name)
+
+    async def fresh(self, name: str) -> Database:
+        stored = await self.coordinator.get(records.name_path(name)) if is_name(name) else None
+        if stored is None:
+            raise DatabaseNotFound(
+                f"There is no database {name!r:.80}. GET /_schemas lists the databases, and "
+                "`espresso create` makes one."
+            )
+        return await self.refresh(records.unpack(stored.data, str))
+
+    async def at_least(self, database: str, revision: int) -> Database:
+        known = self.databases.get(database)
+        return known if known and known.revision >= revision else await self.refresh(database)
+
+    async def refresh(self, database: str) -> Database:
+        if stored := await self.coordinator.get(records.database_path(database)):
+            await self._learn_database(database, stored)
+        return self.current(database)
+
+    def current(self, database: str) -> Database:
+        if known := self.databases.get(database):
+            return known
+        raise DatabaseNotFound("The database has just been deleted.")
+
+    def learn(self, database: str, partition: int, record: PartitionRecord) -> None:
+        """A partition's record may come from anyone who has read or written it."""
+        known = self.partitions.get((database, partition))
+        if (known is None or known.version < record.version) and database not in self.deleted:
+            self.partitions[database, partition] = record
+            self.changed.fire()
+
+    async def _watch(
+        self, folder: str, apply: Callable[[Changes], Awaitable[None]], loaded: asyncio.Event
+    ) -> None:
+        async with aclosing(self.coordinator.watch(folder)) as watch:
+            async for changes in watch:
+                await apply(changes)
+                loaded.set()
+                self.changed.fire()
+
+    async def _on_cluster(self, changes: Changes) -> None:
+        if stored := changes.get("controller"):
+            self.controller = records.unpack(stored.data, ControllerRecord)
+
+    async def _on_nodes(self, changes: Changes) -> None:
+        _update(self.nodes, changes, NodeRecord)
+
+    async def _on_live(self, changes: Changes) -> None:
+        _update(self.live, changes, LiveRecord)
+
+    async def _on_partitions(self, changes: Changes) -> None:
+        for name, stored in changes.items():
+            if stored:
+                record = records.unpack(stored.data, PartitionRecord)
+                self.learn(*records.parse_partition_name(name), record)
+
+    async def _on_databases(self, changes: Changes) -> None:
+        for database, stored in changes.items():
+            while stored:
+                try:
+                    await self._learn_database(database, stored)
+                    break
+                except CoordinatorUnavailable:
+                    await self.changed.wait(0.2)
+
+    async def _learn_database(self, id: str, stored: Stored) -> None:
+        record = records.unpack(stored.data, DatabaseRecord)
+        if record.is_deleted:
+            self._forget(id)
+            return
+        known = self.databases.get(id)
+        if known and known.revision >= stored.version:
+            return
+        wanted = {schema for table in record.tables.values() for schema in table.schemas}
+        schemas = {s.id: s for s in known.schemas.values() if s.id in wanted} if known else {}
+        loaded = await gather(self._schema(id, schema) for schema in wanted - schemas.keys())
+        schemas |= {schema.id: schema for schema in loaded if schema}
+        known = self.databases.get(id)
+        if len(schemas) < len(wanted):
+            # A later revision has dropped a table, and its schemas with it.
+            latest = await self.coordinator.get(records.database_path(id))
+            assert latest is not None
+            await self._learn_database(id, latest)
+        elif id not in self.deleted and (known is None or known.revision < stored.version):
+            self.databases[id] = Database(id, stored.version, record, schemas)
+            self._ids[record.name] = id
+            self.changed.fire()
+
+    async def _schema(self, database: str, schema: int) -> Schema | None:
+        stored = await self.coordinator.get(records.schema_path(database, schema))
+        return Schema.parse(records.unpack(stored.data, dict)) if stored else None
+
+    def _forget(self, id: str) -> None:
+        self.deleted.add(id)
+        if known := self.databases.pop(id, None):
+            if self._ids.get(known.name) == id:
+                del self._ids[known.name]
+            for partition in range(known.partitions):
+                self.partitions.pop((id, partition), None)
+        self.changed.fire()
+
+
+def _update(held: dict[str, Any], changes: Changes, kind: type) -> None:
+    for name, stored in changes.items():
+        if stored:
+            held[name] = records.unpack(stored.data, kind)
+        else:
+            held.pop(name, None)

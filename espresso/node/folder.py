@@ -1,0 +1,88 @@
+"""A node's data folder, which belongs to one process at a time and to one cluster for good."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from msgspec import DecodeError, Struct, json
+
+from espresso.model.errors import SetupError
+from espresso.model.formats import require_format
+
+_FORMAT = 1
+
+
+class FolderOwner(Struct, frozen=True):
+    cluster: str
+    node: str
+    folder: int
+    format: int = _FORMAT
+
+
+class _Numbered(Struct):
+    format: int
+
+
+class DataFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._owner_file = path / "node.json"
+        self._databases = path / "databases"
+
+    def owner(self) -> FolderOwner | None:
+        if not self._owner_file.exists() and not self.stored_databases():
+            return None
+        try:
+            data = self._owner_file.read_bytes()
+            require_format(str(self._owner_file), json.decode(data, type=_Numbered).format, _FORMAT)
+            return json.decode(data, type=FolderOwner)
+        except (OSError, DecodeError) as error:
+            raise SetupError(
+                f"Cannot read {self._owner_file}, which says whose data the folder holds: {error}. "
+                "Put the file back, or use another folder."
+            ) from error
+
+    def set_owner(self, owner: FolderOwner) -> None:
+        self._databases.mkdir(exist_ok=True)
+        draft = self._owner_file.with_suffix(".new")
+        draft.write_bytes(json.encode(owner))
+        _sync(draft)
+        draft.replace(self._owner_file)
+        _sync(self.path)
+        _sync(self.path.absolute().parent)
+
+    def database_file(self, database: str) -> Path:
+        return self._databases / f"{database}.sqlite"
+
+    def stored_databases(self) -> set[str]:
+        return {path.stem for path in self._databases.glob("*.sqlite")}
+
+
+@contextmanager
+def lock_folder(path: Path) -> Iterator[DataFolder]:
+    with ExitStack() as stack:
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock = stack.enter_context((path / "lock").open("a"))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SetupError(
+                f"The data folder {path} is in use by another Espresso process. "
+                "Stop that one, or choose another folder with --data."
+            ) from None
+        except OSError as error:
+            raise SetupError(
+                f"Cannot use {path} as the data folder: {error.strerror}. "
+                "Choose a folder that you can write to, with --data."
+            ) from error
+        yield DataFolder(path)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,169 @@
+"""One replica on this node: carries out its effects, and feeds it what comes of them."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from time import monotonic
+from typing import Any
+
+from espresso.cluster.requests import Replicate
+from espresso.concurrency import Background, Signal
+from espresso.model import limits
+from espresso.model.entries import Entry, Row
+from espresso.model.partitions import Member, PartitionRecord
+from espresso.node.resources import Resources
+from espresso.replication import Log, LogWrite, Message, Replica, Wanted
+from espresso.storage import Store, StoredReplica, steps
+
+_FETCH_BYTES = 1 * limits.MIB
+_APPLY_SECONDS = 0.05
+"""Applying can wait, since reads see the overlay. Done later, it shares a sync with more."""
+
+
+@dataclass(slots=True)
+class Shelf:
+    """What the replicas of one database share on this node."""
+
+    database: str
+    store: Store
+    tasks: Background
+    overlay_bytes: int
+    """The most that one replica may hold unapplied, give or take an entry."""
+    unapplied: set["HostedReplica"] = field(default_factory=set)
+    committed: Signal = field(default_factory=Signal)
+    apply_timer: asyncio.TimerHandle | None = None
+
+    def apply_all(self) -> None:
+        self.apply_timer = None
+        for hosted in self.unapplied:
+            hosted.apply()
+
+
+class HostedReplica:
+    def __init__(
+        self,
+        stored: StoredReplica,
+        record: PartitionRecord,
+        wanted: Wanted,
+        shelf: Shelf,
+        resources: Resources,
+    ) -> None:
+        self.id, self.partition = stored.id, stored.partition
+        self.shelf = shelf
+        self.resources = resources
+        self.applied = Signal()
+        self.is_closed = False
+        self._loop = asyncio.get_running_loop()
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = 0.0
+        self._will_flush = False
+        self.log = Log(self, stored.generation, stored.applied, stored.time, stored.unapplied)
+        me = Member(resources.peers.name, stored.identity)
+        down = resources.peers.down
+        self.replica = Replica(me, record, wanted, self.log, self, down, monotonic())
+
+    def tell(self, event: Callable[..., None], *arguments: Any) -> None:
+        """Every event reaches the state machine through here, with the time as its last value."""
+        if not self.is_closed:
+            try:
+                event(*arguments, monotonic())
+            except Exception as error:
+                self.close()
+                self.resources.fail(error)
+
+    def close(self) -> None:
+        self.is_closed = True
+        self.replica.stop()
+        self.shelf.unapplied.discard(self)
+        self.applied.fire()
+        if self._alarm:
+            self._alarm.cancel()
+
+    def committed_row(self, table: int, key: bytes) -> Row | None:
+        return self.log.latest_committed(table, key) or self.stored_row(table, key)
+
+    def stored_row(self, table: int, key: bytes) -> Row | None:
+        return self.shelf.store.reader.row(self.id, table, key)
+
+    async def committed_entries(self, after: int, most_bytes: int) -> list[Entry]:
+        if after >= self.log.applied:
+            return self.log.between(after, self.log.committed, most_bytes)
+        return await self.shelf.store.reader.log(self.id, after, self.log.applied, most_bytes)
+
+    def apply(self) -> None:
+        if entries := self.log.take_to_apply():
+            size = sum(entry.size for entry in entries)
+            done = partial(self._on_applied, entries[-1].scn)
+            self.shelf.store.submit(steps.apply(self.id, entries), size, done)
+
+    async def apply_committed(self) -> None:
+        """Returns once the rows hold all that is committed now, or the replica is closed."""
+        committed = self.log.committed
+        self.apply()
+        while self.log.applied < committed and not self.is_closed:
+            await self.applied.wait()
+
+    # The effects
+
+    def send(self, node: str, message: Message) -> None:
+        self.resources.peers.send(node, Replicate(self.shelf.database, self.partition, message))
+
+    def write(self, write: LogWrite, synced: Callable[[float], None]) -> None:
+        work, size = [], 0
+        if write.generation is not None:
+            work.append(steps.set_generation(self.id, write.generation))
+        if write.truncate_after is not None:
+            work.append(steps.truncate_log(self.id, write.truncate_after))
+        for entry in write.entries:
+            work.append(steps.log(self.id, entry))
+            size += entry.size
+        self.shelf.unapplied.add(self)
+        self.shelf.store.submit(work, size, partial(self.tell, synced))
+
+    def fetch(self, after: int, through: int, found: Callable[[list[Entry], float], None]) -> None:
+        async def read() -> None:
+            reader = self.shelf.store.reader
+            self.tell(found, await reader.log(self.id, after, through, _FETCH_BYTES))
+
+        self.shelf.tasks.start(read())
+
+    def propose(self, record: PartitionRecord) -> None:
+        self.resources.updates.propose(self.shelf.database, self.partition, record)
+
+    def wake_at(self, time: float) -> None:
+        if self._alarm:
+            if self._alarm_at <= time:
+                return
+            self._alarm.cancel()
+        self._alarm_at = time
+        # The loop's timers are coarser than the clock, and may fire a little early.
+        self._alarm = self._loop.call_later(time - monotonic() + 0.001, self._on_alarm)
+
+    def flush_soon(self) -> None:
+        if not self._will_flush:
+            self._will_flush = True
+            self._loop.call_soon(self._flush)
+
+    def committed(self) -> None:
+        shelf = self.shelf
+        shelf.unapplied.add(self)
+        shelf.committed.fire()
+        if self.log.size >= shelf.overlay_bytes // 2:
+            self.apply()
+        elif shelf.apply_timer is None:
+            shelf.apply_timer = self._loop.call_later(_APPLY_SECONDS, shelf.apply_all)
+
+    def _on_alarm(self) -> None:
+        self._alarm = None
+        self.tell(self.replica.on_alarm)
+
+    def _flush(self) -> None:
+        self._will_flush = False
+        self.tell(self.replica.flush)
+
+    def _on_applied(self, scn: int) -> None:
+        self.log.applied_to(scn)
+        self.applied.fire()
+        if self.log.last == scn:
+            self.shelf.unapplied.discard(self)

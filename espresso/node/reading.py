@@ -1,0 +1,136 @@
+"""Answers reads, lists and streams from committed data alone, once it is known to be current."""
+
+from collections.abc import Sequence
+from time import monotonic
+
+from espresso.cluster.requests import Found, Heads, Read, ReadLog, Scan, Scanned
+from espresso.concurrency import wait
+from espresso.model import limits
+from espresso.model.entries import Entry
+from espresso.model.errors import HistoryChanged, NotReady
+from espresso.model.partitions import Position
+from espresso.model.scn import describe_scn
+from espresso.node.database import HostedDatabase
+from espresso.node.hosted import HostedReplica
+from espresso.node.writing import master_of, outcome
+
+_PAGE_BYTES = 4 * limits.MIB
+_LOG_BYTES = 512 * limits.KIB
+
+
+async def read(database: HostedDatabase, request: Read) -> Found:
+    hosted = database.replica(request.partition)
+    if request.source == "master":
+        if not master_of(hosted).is_readable(monotonic()):
+            await _confirm_masters([hosted])
+    elif request.source == "confirmed":
+        await _confirm_in_sync(hosted, request)
+    else:
+        _require_in_sync(hosted)
+    _require_open(hosted)
+    # No await: the keys are read at one SCN.
+    rows, size = [], 0
+    for table, key in request.keys:
+        rows.append(row := hosted.committed_row(table, key))
+        size += len(row.body or b"") if row else 0
+        if size > limits.BULK_BYTES:
+            raise limits.too_many_documents()
+    return Found(hosted.log.committed, rows)
+
+
+async def scan(database: HostedDatabase, request: Scan) -> Scanned:
+    replicas = [database.replica(partition) for partition in request.partitions]
+    if request.source == "master":
+        await _confirm_masters(replicas)
+    for hosted in replicas:
+        _require_in_sync(hosted)
+        hosted.apply()
+    scn = replicas[0].log.committed
+    for hosted in replicas:
+        await hosted.apply_committed()
+    page = await database.shelf.store.reader.page(
+        [hosted.id for hosted in replicas],
+        request.table,
+        request.keys,
+        reverse=request.reverse,
+        limit=request.limit,
+        most_bytes=_PAGE_BYTES,
+    )
+    for hosted in replicas:
+        _require_open(hosted)
+    return Scanned(scn, page)
+
+
+async def heads(database: HostedDatabase, request: Heads) -> dict[int, Position]:
+    replicas = [database.replica(partition) for partition in request.partitions]
+    await _confirm_masters(replicas)
+    return {h.partition: Position(h.replica.history, h.log.committed) for h in replicas}
+
+
+async def read_log(database: HostedDatabase, request: ReadLog) -> dict[int, list[Entry]]:
+    """Needs no lease: what is committed stays so, and to find nothing claims nothing."""
+    deadline = monotonic() + request.patience
+    while True:
+        committed = database.shelf.committed.upcoming()
+        found, budget = {}, _LOG_BYTES
+        for partition, after in request.after.items():
+            hosted = database.replica(partition)
+            master_of(hosted)
+            if after.history != hosted.replica.history:
+                raise _never_stood_at(hosted, after)
+            if budget > 0 and hosted.log.committed > after.scn:
+                found[partition] = entries = await _entries_after(hosted, after, budget)
+                budget -= sum(entry.size for entry in entries)
+        if found or monotonic() >= deadline:
+            return found
+        await wait(committed, deadline - monotonic())
+
+
+async def _entries_after(hosted: HostedReplica, after: Position, most_bytes: int) -> list[Entry]:
+    entries = await hosted.committed_entries(after.scn, most_bytes)
+    _require_open(hosted)
+    if entries[0].previous != after.scn:
+        raise _never_stood_at(hosted, after)
+    return entries
+
+
+def _never_stood_at(hosted: HostedReplica, position: Position) -> HistoryChanged:
+    return HistoryChanged(
+        f"Partition {hosted.partition} never stood at {describe_scn(position.scn)} in its present "
+        "history. Start again with since=start.",
+        partition=hosted.partition,
+    )
+
+
+async def _confirm_masters(replicas: Sequence[HostedReplica]) -> None:
+    now = monotonic()
+    waits = []
+    for hosted in replicas:
+        master = master_of(hosted)
+        if not master.is_readable(now):
+            if master.is_stuck:
+                raise NotReady(master.waits_for(), partition=hosted.partition)
+            waits.append((hosted, master, outcome(master.when_readable)))
+    for hosted, master, confirmed in waits:
+        if not await confirmed:
+            raise NotReady(master.waits_for(), partition=hosted.partition)
+
+
+async def _confirm_in_sync(hosted: HostedReplica, request: Read) -> None:
+    record = hosted.replica.record
+    _require_in_sync(hosted)
+    if not (
+        await hosted.resources.updates.confirm(request.database, request.partition, record)
+        and all(hosted.replica.may_read_as_slave(record, *key) for key in request.keys)
+    ):
+        raise NotReady("waits for its master", partition=hosted.partition)
+
+
+def _require_in_sync(hosted: HostedReplica) -> None:
+    if not hosted.replica.is_in_sync():
+        raise NotReady("waits for a replica that is in sync", partition=hosted.partition)
+
+
+def _require_open(hosted: HostedReplica) -> None:
+    if hosted.is_closed:
+        raise NotReady("is moving to another node", partition=hosted.partition)

@@ -1,0 +1,132 @@
+"""This process's links to the other nodes, and its end of their links to it."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import aiohttp
+from aiohttp import web
+from msgspec import Raw, msgpack
+
+from espresso.concurrency import Background
+from espresso.model.errors import EspressoError, Forbidden, OutcomeUnknown
+from espresso.transport.frames import MOST_FRAME_BYTES, Answer, Call, Note, Outbox, encode
+from espresso.transport.link import Link, Unreachable
+
+PATH = "/_peer"
+
+_PROTOCOL = 1
+_FROM, _TO = "Espresso-From", "Espresso-To"
+_NO_VALUE = Raw(encode(None))
+_ABANDONED_SECONDS = 30.0
+
+_log = logging.getLogger(__name__)
+
+
+class Inbox(Protocol):
+    note_type: Any
+    call_type: Any
+
+    def on_note(self, node: str, note: Any) -> None: ...
+
+    async def on_call(self, call: Any) -> object: ...
+
+    def on_peer_changed(self, node: str) -> None: ...
+
+
+class Peers:
+    def __init__(
+        self, cluster: str, name: str, session: aiohttp.ClientSession, tasks: Background
+    ) -> None:
+        self.name = name
+        self.down: set[str] = set()
+        """Nodes that refused, closed or fell silent. One that was never tried is not among them."""
+        self._cluster = cluster
+        self._session = session
+        self._tasks = tasks
+        self._links: dict[str, tuple[Link, asyncio.Task[None]]] = {}
+
+    def deliver_to(self, inbox: Inbox) -> None:
+        self._inbox = inbox
+        item: Any = Note[inbox.note_type] | Call[inbox.call_type]  # type: ignore[name-defined]
+        self._decode = msgpack.Decoder(list[item]).decode
+
+    def track(self, urls: Mapping[str, str]) -> None:
+        """Keeps a link to each of these nodes, and to no other."""
+        wanted = {node: url + PATH for node, url in urls.items() if node != self.name}
+        for node, (link, task) in list(self._links.items()):
+            if wanted.get(node) != link.url:
+                task.cancel()
+                del self._links[node]
+                self._on_link_changed(node, False)
+        for node in wanted.keys() - self._links.keys():
+            headers = {_FROM: self.name, _TO: self._address_of(node)}
+            link = Link(node, wanted[node], headers, self._session, self._on_link_changed)
+            self._links[node] = link, self._tasks.start(link.run())
+
+    def send(self, node: str, note: object) -> None:
+        if linked := self._links.get(node):
+            linked[0].send(note)
+
+    async def call(self, node: str, request: object) -> Raw:
+        if linked := self._links.get(node):
+            return await linked[0].call(request)
+        raise Unreachable(f"waits for {node}")
+
+    async def accept(self, request: web.Request) -> web.StreamResponse:
+        if request.headers.get(_TO) != self._address_of(self.name):
+            raise Forbidden("This route is for the other nodes of this node's cluster.")
+        node = request.headers.get(_FROM, "")
+        socket = web.WebSocketResponse(
+            max_msg_size=MOST_FRAME_BYTES, compress=False, receive_timeout=_ABANDONED_SECONDS
+        )
+        await socket.prepare(request)
+        if linked := self._links.get(node):
+            linked[0].hurry()
+        outbox = Outbox()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(outbox.drain_into(socket.send_bytes))
+                await self._receive(node, socket, outbox, tasks)
+        except* OSError:
+            _log.debug("The link from %s has ended", node)
+        return socket
+
+    async def _receive(
+        self, node: str, socket: web.WebSocketResponse, outbox: Outbox, tasks: asyncio.TaskGroup
+    ) -> None:
+        async for message in socket:
+            if message.type is not aiohttp.WSMsgType.BINARY:
+                break
+            items = self._decode(message.data)
+            if not items:
+                outbox.beat()
+            for item in items:
+                if isinstance(item, Note):
+                    self._inbox.on_note(node, item.payload)
+                else:
+                    tasks.create_task(self._answer(item, outbox))
+        raise ConnectionResetError
+
+    async def _answer(self, call: Call[Any], outbox: Outbox) -> None:
+        try:
+            answer = Answer(call.id, Raw(encode(await self._inbox.on_call(call.payload))))
+        except EspressoError as error:
+            answer = Answer(call.id, _NO_VALUE, error.to_problem())
+        except Exception:
+            _log.exception("A call from another node failed")
+            failure = OutcomeUnknown(f"The node {self.name} met an error; its log has the cause.")
+            answer = Answer(call.id, _NO_VALUE, failure.to_problem())
+        outbox.put(answer)
+
+    def _address_of(self, node: str) -> str:
+        """Whoever has taken over a node's port must not be mistaken for it."""
+        return f"{_PROTOCOL}/{self._cluster}/{node}"
+
+    def _on_link_changed(self, node: str, is_up: bool) -> None:
+        if is_up:
+            self.down.discard(node)
+        else:
+            self.down.add(node)
+        self._inbox.on_peer_changed(node)
