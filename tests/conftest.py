@@ -1,4 +1,7 @@
+import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.support.servers import Http, Server
 
 settings.register_profile(
     "seeded",
@@ -8,3 +11,24 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One node for all tests that leave it running. Each keeps to databases of its own."""
+    with Server(tmp_path_factory.mktemp("node") / "data", "--allow-schema-delete") as running:
+        yield running
+
+
+@pytest.fixture
+async def http(server):
+    async with Http(server.url) as connected:
+        yield connected
+
+
+@pytest.fixture
+async def db(http):
+    """The name of a new database with a table `messages`, keyed by mailbox and id."""
+    name = await http.create_database()
+    yield name
+    await http.delete(f"/_schemas/{name}")

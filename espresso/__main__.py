@@ -1,0 +1,3 @@
+from espresso.cli import main
+
+main(prog_name="espresso")

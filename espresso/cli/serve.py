@@ -1,0 +1,100 @@
+"""`espresso serve`."""
+
+import asyncio
+import logging
+import re
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+import uvloop
+
+from espresso.cli.settings import Address, Settings
+from espresso.model.names import require_name
+
+ROLES = ("router", "storage", "controller", "relay")
+
+_SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(?:([KMG])I?)?B?", re.IGNORECASE)
+_ADDRESS = re.compile(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})")
+
+
+def option(name: str, **settings: Any) -> Callable[[Any], Any]:
+    """An option that can also be given as an ESPRESSO_* variable."""
+    variable = "ESPRESSO_" + name.removeprefix("--").replace("-", "_").upper()
+    return click.option(name, envvar=variable, show_default=True, **settings)
+
+
+def size(text: str) -> int:
+    if match := _SIZE.fullmatch(text.strip()):
+        return int(float(match[1]) * 1024 ** " KMG".index((match[2] or " ").upper()))
+    raise ValueError(f"{text!r} is not a size such as 256KB, 64MB or 1GB.")
+
+
+def address(text: str) -> Address:
+    match = _ADDRESS.fullmatch(text)
+    if match is None or int(match[3]) > 65535:
+        raise ValueError(f"{text!r} is not a host and port such as 127.0.0.1:7400.")
+    return Address(match[1] or match[2], int(match[3]))
+
+
+def base_url(text: str) -> str:
+    if not re.fullmatch(r"https?://(\[[0-9a-fA-F:]+\]|[\w.-]+)(:[0-9]{1,5})?/?", text):
+        raise ValueError(f"{text!r} is not a URL such as http://127.0.0.1:7400.")
+    return text.rstrip("/")
+
+
+def node_name(text: str) -> str:
+    return require_name(text, "node")
+
+
+relay_buffer_option = option(
+    "--relay-buffer", type=size, default="64MB", help="Memory for recent changes."
+)
+allow_schema_delete_option = option(
+    "--allow-schema-delete", is_flag=True, help="Let DELETE erase databases and tables."
+)
+
+
+@click.command()
+@option("--data", type=Path, required=True, metavar="DIR", help="This node's data folder.")
+@option("--listen", type=address, default="127.0.0.1:7400", help="A loopback host and a port.")
+@option("--advertise", type=base_url, metavar="URL", help="Where others reach this node.")
+@option("--node", type=node_name, metavar="NAME", help="The node's name, kept in its folder.")
+@option("--zone", default="", help="Replicas of a partition are kept in different zones.")
+@option("--datacenter", metavar="NAME", help="The cluster's name, and the origin of its changes.")
+@option("--coordinator", type=Path, metavar="FILE", help="Shared by a cluster on one machine.")
+@relay_buffer_option
+@allow_schema_delete_option
+@click.option("--supervised", is_flag=True, hidden=True)
+def serve(**options: Any) -> None:
+    """Run one node. With no coordinator, it is a whole cluster."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    # A busy event loop would otherwise keep the GIL from SQLite's threads almost without end.
+    sys.setswitchinterval(0.0002)
+    uvloop.run(_serve(Settings(zookeeper=None, backups=None, roles=ROLES, **options)))
+
+
+def stop_on_signals() -> asyncio.Event:
+    stopping = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    return stopping
+
+
+async def _serve(settings: Settings) -> None:
+    # Imported late, so that the client's commands do not load a server.
+    from espresso.cli import server
+
+    stopping = stop_on_signals()
+    if settings.supervised:
+        loop = asyncio.get_running_loop()
+
+        def on_input_closed() -> None:
+            loop.remove_reader(sys.stdin)
+            stopping.set()
+
+        loop.add_reader(sys.stdin, on_input_closed)
+    await server.serve(settings, stopping)

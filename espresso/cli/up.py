@@ -1,0 +1,115 @@
+"""`espresso up`: starts local `serve` processes, and keeps them running."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from espresso.cli.serve import (
+    allow_schema_delete_option,
+    option,
+    relay_buffer_option,
+    stop_on_signals,
+)
+from espresso.cli.settings import COORDINATOR_FILE
+from espresso.concurrency import background, gather
+from espresso.model.backoff import backoff
+
+_STOP_SECONDS = 20.0
+
+
+@dataclass(slots=True)
+class _Child:
+    name: str
+    url: str
+    arguments: list[str]
+    process: asyncio.subprocess.Process | None = None
+
+    async def start(self) -> bool:
+        """Whether the node became ready. If not, it has said why."""
+        self.process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "espresso", "serve", *self.arguments),
+            # The node stops when this pipe closes, so that it cannot outlive a killed parent.
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={k: v for k, v in os.environ.items() if not k.startswith("ESPRESSO_")},
+        )
+        assert self.process.stdout is not None
+        return bool(await self.process.stdout.readline())
+
+    def announce(self) -> None:
+        assert self.process is not None
+        click.echo(f"{self.name} is ready at {self.url} (pid {self.process.pid})")
+
+    async def supervise(self) -> None:
+        delays = backoff(2.0, 30.0)
+        while self.process:
+            status = await self.process.wait()
+            click.echo(f"{self.name} ended with status {status}, and will be restarted", err=True)
+            await asyncio.sleep(next(delays))
+            if await self.start():
+                self.announce()
+                delays = backoff(2.0, 30.0)
+
+    async def stop(self) -> None:
+        if self.process is None:
+            return
+        assert self.process.stdin is not None
+        self.process.stdin.close()
+        try:
+            await asyncio.wait_for(self.process.wait(), _STOP_SECONDS)
+        except TimeoutError:
+            with suppress(ProcessLookupError):
+                self.process.kill()
+            await self.process.wait()
+
+
+@click.command()
+@option("--data", type=Path, default="espresso-data", metavar="DIR", help="The data folder.")
+@option("--port", type=click.IntRange(1, 65500), default=7400, help="The first node's port.")
+@option(
+    "--nodes",
+    type=click.IntRange(1, 32),
+    help="How many nodes to run.  [default: as many as the folder has, or one]",
+)
+@relay_buffer_option
+@allow_schema_delete_option
+def up(
+    data: Path, port: int, nodes: int | None, relay_buffer: int, allow_schema_delete: bool
+) -> None:
+    """Start a cluster on this machine, and run it until Ctrl-C."""
+    shared = [
+        f"--coordinator={data / COORDINATOR_FILE}",
+        f"--relay-buffer={relay_buffer}",
+        "--supervised",
+        *(["--allow-schema-delete"] if allow_schema_delete else []),
+    ]
+    children = []
+    for index in range(nodes or 1 + len(list(data.glob("node-*/node.json")))):
+        name, listen = f"node-{index + 1}", f"127.0.0.1:{port + index}"
+        # The first node has the folder itself, so `serve --data` opens what `up --data` made.
+        own = [f"--node={name}", f"--listen={listen}", f"--data={data / name if index else data}"]
+        children.append(_Child(name, f"http://{listen}", own + shared))
+    sys.exit(0 if asyncio.run(_run(children)) else 1)
+
+
+async def _run(children: list[_Child]) -> bool:
+    stopping = stop_on_signals()
+    first, *others = children
+    try:
+        # The first makes the folder, and finds it in use before the others have touched it.
+        if not (await first.start() and all(await gather(child.start() for child in others))):
+            return False
+        async with background() as tasks:
+            for child in children:
+                child.announce()
+                tasks.start(child.supervise())
+            await stopping.wait()
+        return True
+    finally:
+        await gather(child.stop() for child in children)

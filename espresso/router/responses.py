@@ -1,0 +1,45 @@
+"""Answers, in JSON."""
+
+from collections.abc import Mapping
+from email.utils import formatdate
+from functools import lru_cache
+from typing import Any
+
+from aiohttp import hdrs, web
+from msgspec import json
+
+from espresso.model.conditions import modified_second
+from espresso.model.versions import etag_of
+
+encode = json.Encoder().encode
+
+
+def answer(
+    value: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> web.Response:
+    headers = {hdrs.CONTENT_TYPE: "application/json", **(headers or {})}
+    return web.Response(body=encode(value), status=status, headers=headers)
+
+
+def problem(details: dict[str, Any], headers: Mapping[str, str] | None = None) -> web.Response:
+    headers = {hdrs.CONTENT_TYPE: "application/problem+json", **(headers or {})}
+    if details["status"] in (429, 503):
+        headers[hdrs.RETRY_AFTER] = "1"
+    return answer(details, details["status"], headers)
+
+
+def place_headers(partition: int, scn: int) -> dict[str, str]:
+    return {"Espresso-Partition": str(partition), "Espresso-SCN": str(scn)}
+
+
+def version_headers(version: bytes, schema_version: int) -> dict[str, str]:
+    return {
+        "ETag": etag_of(version),
+        hdrs.LAST_MODIFIED: _http_date(modified_second(version)),
+        "Espresso-Schema-Version": str(schema_version),
+    }
+
+
+@lru_cache(maxsize=1024)
+def _http_date(second: int) -> str:
+    return formatdate(second, usegmt=True)

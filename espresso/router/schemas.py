@@ -1,0 +1,115 @@
+"""/_schemas: the definitions of databases and tables."""
+
+from typing import Any
+
+from aiohttp import web
+
+from espresso.cluster.database import Database
+from espresso.cluster.definitions import DatabaseSettings, Definitions, TableSettings
+from espresso.cluster.records import TableRecord
+from espresso.cluster.view import View
+from espresso.model import limits
+from espresso.model.errors import Forbidden
+from espresso.router import parsing
+from espresso.router.responses import answer
+
+_BODY_BYTES = 4 * limits.SCHEMA_BYTES
+"""Leaves room for indentation; the schema's own limit applies to its compact form."""
+
+
+class Schemas:
+    def __init__(self, view: View, definitions: Definitions, *, allow_delete: bool) -> None:
+        self._view = view
+        self._definitions = definitions
+        self._allow_delete = allow_delete
+
+    def routes(self) -> list[web.RouteDef]:
+        database, table = "/_schemas/{database:[^/]+}", "/_schemas/{database:[^/]+}/{table:[^/]+}"
+        return [
+            web.get("/_schemas", self.get_all),
+            web.get(database, self.get_database),
+            web.put(database, self.put_database),
+            web.delete(database, self.delete),
+            web.get(table, self.get_table),
+            web.put(table, self.put_table),
+            web.delete(table, self.delete),
+            web.get(table + "/{version}", self.get_table),
+        ]
+
+    async def get_all(self, request: web.Request) -> web.Response:
+        parsing.parameters(request)
+        databases = sorted(self._view.databases.values(), key=lambda database: database.name)
+        return answer({"databases": {db.name: _database(db) for db in databases}})
+
+    async def get_database(self, request: web.Request) -> web.Response:
+        parsing.parameters(request)
+        _, name = parsing.segments(request)
+        return answer(_database(await self._view.named(name)))
+
+    async def get_table(self, request: web.Request) -> web.Response:
+        parsing.parameters(request)
+        _, database_name, name, *rest = parsing.segments(request)
+        database = await self._view.with_table(database_name, name)
+        version = parsing.number(rest[0], "A version", 0, 2**31) if rest else None
+        return answer(_table(database, name, version))
+
+    async def put_database(self, request: web.Request) -> web.Response:
+        parsing.parameters(request)
+        _, name = parsing.segments(request)
+        body = await parsing.body(request, _BODY_BYTES, "A database's definition")
+        settings = parsing.json_object(body or b"{}", DatabaseSettings)
+        database, is_new = await self._definitions.put_database(name, settings)
+        return answer(_database(database), 201 if is_new else 200)
+
+    async def put_table(self, request: web.Request) -> web.Response:
+        given = parsing.parameters(request, ("force", "dry_run"))
+        force, dry_run = parsing.flag(given, "force"), parsing.flag(given, "dry_run")
+        _, database, name = parsing.segments(request)
+        body = await parsing.body(request, _BODY_BYTES, "A table's definition")
+        settings = parsing.json_object(body, TableSettings)
+        outcome = await self._definitions.put_table(
+            database, name, settings, force=force, dry_run=dry_run
+        )
+        described = _table_settings(name, outcome.table, outcome.version)
+        return answer(described, 201 if outcome.is_new and not dry_run else 200)
+
+    async def delete(self, request: web.Request) -> web.Response:
+        parsing.parameters(request)
+        if not self._allow_delete:
+            raise Forbidden(
+                "Deleting a database or table erases its data, so it is off. "
+                "Start the server with --allow-schema-delete."
+            )
+        _, database, *table = parsing.segments(request)
+        if table:
+            await self._definitions.delete_table(database, table[0])
+        else:
+            await self._definitions.delete_database(database)
+        return web.Response(status=204)
+
+
+def _database(database: Database) -> dict[str, Any]:
+    return {
+        "name": database.name,
+        "partitions": database.partitions,
+        "replicas": database.record.replicas,
+        "min_in_sync": database.min_in_sync,
+        "tables": {name: _table(database, name) for name in sorted(database.record.tables)},
+    }
+
+
+def _table(database: Database, name: str, version: int | None = None) -> dict[str, Any]:
+    schemas = database.catalog.named(name).schemas
+    schema = schemas.schema(version)
+    settings = _table_settings(name, database.record.tables[name], schemas.version_of(schema.id))
+    return {**settings, "schema": schema.definition}
+
+
+def _table_settings(name: str, table: TableRecord, version: int) -> dict[str, Any]:
+    return {
+        "name": name,
+        "version": version,
+        "versions": list(range(1, len(table.schemas) + 1)),
+        "key": table.key,
+        "before_images": table.before_images,
+    }
