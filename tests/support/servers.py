@@ -78,12 +78,12 @@ class Server:
         self.kill()
         await asyncio.to_thread(self.start)
 
-    def signal(self, number):
+    def send_signal(self, number):
         os.killpg(self.process.pid, number)
 
     def stop(self, number=signal.SIGTERM):
         if self.process.poll() is None:
-            self.signal(number)
+            self.send_signal(number)
         self.process.wait(30)
         self.process.stdout.close()
         return self.process.returncode
