@@ -12,12 +12,14 @@ from typing import Any
 import click
 import uvloop
 
-from espresso.cli.settings import Address, Settings
+from espresso.cli.settings import Address, Settings, Stopping
 from espresso.model.names import require_name
 
 ROLES = ("router", "storage", "controller", "relay")
 
 _SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(?:([KMG])I?)?B?", re.IGNORECASE)
+_DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(ms|s|m|h|d)?")
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _ADDRESS = re.compile(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})")
 
 
@@ -46,6 +48,19 @@ def base_url(text: str) -> str:
     return text.rstrip("/")
 
 
+def duration(text: str) -> float:
+    if match := _DURATION.fullmatch(text.strip()):
+        return float(match[1]) * _SECONDS[match[2] or "s"]
+    raise ValueError(f"{text!r} is not a duration such as 30s, 10m, 1h or 7d.")
+
+
+def roles(text: str) -> tuple[str, ...]:
+    chosen = {role.strip() for role in text.split(",")}
+    if unknown := sorted(chosen.difference(ROLES)):
+        raise ValueError(f"{unknown[0]!r} is no role. Choose among {', '.join(ROLES)}.")
+    return tuple(role for role in ROLES if role in chosen)
+
+
 def node_name(text: str) -> str:
     return require_name(text, "node")
 
@@ -66,19 +81,30 @@ allow_schema_delete_option = option(
 @option("--zone", default="", help="Replicas of a partition are kept in different zones.")
 @option("--datacenter", metavar="NAME", help="The cluster's name, and the origin of its changes.")
 @option("--coordinator", type=Path, metavar="FILE", help="Shared by a cluster on one machine.")
+@option("--zookeeper", metavar="HOSTS/CHROOT", help="Coordinates a cluster of several machines.")
+@option("--backups", metavar="URL", help="A folder or fsspec URL that every node reaches.")
+@option("--roles", type=roles, default=",".join(ROLES), help="The work that this process takes on.")
+@option(
+    "--replace-after", type=duration, default="10m", help="How long a node that is down is awaited."
+)
 @relay_buffer_option
 @allow_schema_delete_option
 @click.option("--supervised", is_flag=True, hidden=True)
 def serve(**options: Any) -> None:
     """Run one node. With no coordinator, it is a whole cluster."""
+    settings = Settings(**options)
+    if settings.zookeeper and settings.coordinator:
+        raise click.UsageError("Give --zookeeper or --coordinator, not both.")
+    if settings.zookeeper and not settings.backups:
+        raise click.UsageError("--zookeeper needs --backups: a place that every node can write to.")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     # A busy event loop would otherwise keep the GIL from SQLite's threads almost without end.
     sys.setswitchinterval(0.0002)
-    uvloop.run(_serve(Settings(zookeeper=None, backups=None, roles=ROLES, **options)))
+    uvloop.run(_serve(settings))
 
 
-def stop_on_signals() -> asyncio.Event:
-    stopping = asyncio.Event()
+def stop_on_signals() -> Stopping:
+    stopping = Stopping()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     return stopping
@@ -94,6 +120,7 @@ async def _serve(settings: Settings) -> None:
 
         def on_input_closed() -> None:
             loop.remove_reader(sys.stdin)
+            stopping.with_the_whole_cluster = True
             stopping.set()
 
         loop.add_reader(sys.stdin, on_input_closed)

@@ -15,7 +15,8 @@ from yarl import URL
 
 from databus.relay import Relay
 from espresso import transport
-from espresso.cli.settings import COORDINATOR_FILE, Address, Settings
+from espresso.cli.settings import COORDINATOR_FILE, Address, Settings, Stopping
+from espresso.cluster.controller import Controller
 from espresso.cluster.definitions import Definitions
 from espresso.cluster.gateway import Gateway
 from espresso.cluster.records import Identity, NodeRecord
@@ -30,20 +31,28 @@ from espresso.model.partitions import random_id
 from espresso.node import DataFolder, FolderOwner, Node, lock_folder
 from espresso.router import make_app
 from espresso.router.guards import is_loopback
+from espresso.storage.location import require_writable
 
 _SESSION_SECONDS = 4.0
+_LINGER_SECONDS = 0.25
+"""For the other nodes to hear of the new masters, and stop forwarding to this one."""
 _SHUTDOWN_SECONDS = 3.0
 _URL_BYTES = 64 * limits.KIB
 """Has room for a cursor of 1,024 partitions."""
 
+_log = logging.getLogger(__name__)
 
-async def serve(settings: Settings, stopping: asyncio.Event) -> None:
+
+async def serve(settings: Settings, stopping: Stopping) -> None:
     async with AsyncExitStack() as stack:
         # The port and the folder come first: if either is taken, nothing has been touched.
         listener = stack.enter_context(_listen(settings.listen))
         folder = stack.enter_context(lock_folder(settings.data))
         port = listener.getsockname()[1]
         url = settings.advertise or f"http://{Address(settings.listen.host, port)}"
+        # A node with data must be able to start while the backup location is out of reach.
+        if settings.backups and folder.owner() is None:
+            await asyncio.to_thread(require_writable, settings.backups)
         coordinator = await stack.enter_async_context(_open_coordinator(settings))
         identity, owner = await _identify(settings, folder, coordinator)
         connector = aiohttp.TCPConnector(limit=0)
@@ -57,13 +66,18 @@ async def serve(settings: Settings, stopping: asyncio.Event) -> None:
         await registration.claim(patience=1.5 * _SESSION_SECONDS if settings.zookeeper else 0.3)
         if folder.owner() is None:
             folder.set_owner(owner)
-        tasks.start(registration.keep())
+        tasks.start(_stay_registered(registration, stopping))
 
         peers = transport.Peers(identity.cluster, owner.node, session, tasks)
-        node = Node(folder, view, peers)
+        node = Node(folder, view, peers, registration)
         gateway = Gateway(view, peers, node.on_call)
         relay = Relay(gateway, settings.relay_buffer, tasks)
         await node.start(tasks)
+        if "controller" in settings.roles:
+            controller = Controller(
+                gateway, registration, node.peers_changed, settings.replace_after
+            )
+            tasks.start(controller.run())
         app = make_app(
             gateway,
             Definitions(gateway, is_embedded=not settings.zookeeper),
@@ -74,8 +88,18 @@ async def serve(settings: Settings, stopping: asyncio.Event) -> None:
         )
         await stack.enter_async_context(_serving(app, listener))
         stack.callback(relay.hang_up)
+        stack.callback(peers.hang_up)
         print(f"{owner.node} is ready at {url}", flush=True)
         await stopping.wait()
+        if len(view.live) > 1 and not stopping.with_the_whole_cluster:
+            await node.drain()
+            await asyncio.sleep(_LINGER_SECONDS)
+
+
+async def _stay_registered(registration: Registration, stopping: Stopping) -> None:
+    await registration.keep()
+    _log.info("%s has been removed from its cluster, and stops", registration.name)
+    stopping.set()
 
 
 def _listen(address: Address) -> socket.socket:
@@ -95,6 +119,10 @@ def _listen(address: Address) -> socket.socket:
 
 
 def _open_coordinator(settings: Settings) -> AbstractAsyncContextManager[Coordinator]:
+    if settings.zookeeper:
+        from espresso.coordination.zookeeper import open_zookeeper  # kazoo is slow to load
+
+        return open_zookeeper(settings.zookeeper, session_timeout=_SESSION_SECONDS)
     return open_embedded(settings.coordinator or settings.data / COORDINATOR_FILE)
 
 

@@ -1,5 +1,6 @@
 """What a server process is told at its start."""
 
+import asyncio
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,7 +28,13 @@ class Settings:
     zookeeper: str | None
     backups: str | None
     roles: tuple[str, ...]
+    replace_after: float
     relay_buffer: int
     allow_schema_delete: bool
     supervised: bool
     """Started by `up`, which stops all of its nodes at once by closing their standard input."""
+
+
+class Stopping(asyncio.Event):
+    with_the_whole_cluster = False
+    """If so, there is nobody to hand masters over to."""

@@ -37,6 +37,8 @@ class _Child:
             # The node stops when this pipe closes, so that it cannot outlive a killed parent.
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            # Ctrl-C must reach only this process, which then stops the nodes together.
+            process_group=0,
             env={k: v for k, v in os.environ.items() if not k.startswith("ESPRESSO_")},
         )
         assert self.process.stdout is not None

@@ -129,7 +129,9 @@ class Definitions:
         others = [database.record.placement for database in self._view.databases.values()]
         placement = place(((),) * partitions, replicas, zones, others)
         id = secrets.token_hex(8)
-        record = DatabaseRecord(name, replicas, settings.min_in_sync, placement)
+        record = DatabaseRecord(
+            name, replicas, settings.min_in_sync, placement, tuple(sorted(zones))
+        )
         await self._commit(
             [
                 Create(records.name_path(name), records.pack(id)),

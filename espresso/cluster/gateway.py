@@ -4,6 +4,7 @@ A write is sent again only if it was certainly not logged, or has an idempotency
 attempt's outcome is unknown, nothing but a success makes it known.
 """
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
@@ -54,13 +55,16 @@ class Gateway:
             raise NotReady("waits for its first master")
         return msgpack.decode(await self.peers.call(node, request), type=request.reply)
 
-    async def ask_all(self, nodes: Iterable[str], request: Request) -> dict[str, Any]:
-        """The answers of those nodes that can give one."""
+    async def ask_all(
+        self, nodes: Iterable[str], request: Request, timeout: float | None = None
+    ) -> dict[str, Any]:
+        """The answers of those nodes that can give one in time."""
         answers = {}
 
         async def ask(node: str) -> None:
-            with suppress(EspressoError):
-                answers[node] = await self.call(node, request)
+            with suppress(EspressoError, TimeoutError):
+                async with asyncio.timeout(timeout):
+                    answers[node] = await self.call(node, request)
 
         await gather(map(ask, list(nodes)))
         return answers
@@ -156,7 +160,9 @@ class Gateway:
             return
         self._asked_peers_at[database.id] = now
         others = self.view.nodes.keys() - {self.peers.name}
-        answers = await self.ask_all(others, Records(database.id, database.revision))
+        answers = await self.ask_all(
+            others, Records(database.id, database.revision), _ASK_PEERS_SECONDS
+        )
         for records in answers.values():
             for partition, record in records.items():
                 self.view.learn(database.id, partition, record)

@@ -31,6 +31,8 @@ class Identity(Struct, frozen=True):
 class ControllerRecord(Struct, frozen=True):
     node: str
     process: int
+    version: int
+    """The same number as the coordinator's version of this record."""
 
 
 class NodeRecord(Struct, frozen=True):
@@ -64,6 +66,8 @@ class DatabaseRecord(Struct, frozen=True):
     replicas: int
     min_in_sync: int | None
     placement: Placement
+    nodes: tuple[str, ...]
+    """Those that the placement was made for. While they stay the same, it stays as it is."""
     tables: dict[str, TableRecord] = {}
     dropped: dict[int, str] = {}
     is_deleted: bool = False

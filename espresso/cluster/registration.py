@@ -23,6 +23,7 @@ from espresso.model.errors import SetupError
 from espresso.model.partitions import random_id
 
 DEFAULT_DATACENTER = "local"
+_PUBLISH_SECONDS = 1.0
 
 _log = logging.getLogger(__name__)
 
@@ -54,10 +55,16 @@ class Registration:
             if time.monotonic() >= deadline:
                 raise self._name_in_use()
             await self._view.changed.wait(0.1)
+        while self.name not in self._view.nodes:
+            await self._view.changed.wait()
+        await self._wait_until_seen()
 
     async def keep(self) -> None:
-        """Registers again whenever the coordinator has taken this process for dead."""
-        while True:
+        """Registers again whenever the coordinator has taken this process for dead.
+
+        Returns when an operator has removed the node, and its replicas have moved away.
+        """
+        while self.name in self._view.nodes:
             if self._view.live.get(self.name) == self.live:
                 await self._view.changed.wait()
                 continue
@@ -67,25 +74,33 @@ class Registration:
                 _log.debug("Cannot register yet: %s", error)
             await self._view.changed.wait(0.2)
 
-    def start_draining(self) -> None:
-        """Tells the controller to give this node no more masters."""
-        self.live = structs.replace(self.live, is_draining=True)
+    async def set_draining(self, is_draining: bool) -> None:
+        """While a node is draining, the controller gives it no master that another can have."""
+        self.live = structs.replace(self.live, is_draining=is_draining)
         self._view.changed.fire()
+        await self._wait_until_seen()
+
+    async def _wait_until_seen(self) -> None:
+        deadline = time.monotonic() + _PUBLISH_SECONDS
+        while self._view.live.get(self.name) != self.live and time.monotonic() < deadline:
+            await self._view.changed.wait(0.1)
 
     async def _try_to_claim(self) -> bool:
         coordinator = self._view.coordinator
         node_path, live_path = records.node_path(self.name), records.live_path(self.name)
         node, live = await coordinator.get(node_path), await coordinator.get(live_path)
+        known = records.unpack(node.data, NodeRecord) if node else None
         steps: list[Step] = []
         if live:
             # This process holds the folder's lock and the port, so whoever had either is dead.
             same_folder = records.unpack(live.data, LiveRecord).folder == self.live.folder
-            same_url = node and records.unpack(node.data, NodeRecord).url == self._node.url
-            if not (same_folder or same_url):
+            if not (same_folder or (known and known.url == self._node.url)):
                 return False
             steps.append(Delete(live_path, live.version))
         steps.append(Create(live_path, records.pack(self.live), ephemeral=True))
-        data = records.pack(self._node)
+        data = records.pack(
+            structs.replace(self._node, is_leaving=bool(known and known.is_leaving))
+        )
         steps.append(Set(node_path, data, node.version) if node else Create(node_path, data))
         try:
             await coordinator.commit(steps)

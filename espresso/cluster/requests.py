@@ -40,7 +40,6 @@ class Status(Struct, frozen=True):
 
 
 class Checksum(Struct, frozen=True):
-    scn: int
     documents: int
     digest: str
 
@@ -107,6 +106,13 @@ class HandOver(_DatabaseRequest, frozen=True):
     successors: dict[int, str]
 
 
+class Pin(_DatabaseRequest, frozen=True):
+    """Has a replica stop applying for a moment, and say how far its rows may have got."""
+
+    reply: ClassVar[Any] = int
+    partition: int
+
+
 class Sum(_DatabaseRequest, frozen=True):
     """The checksum of a replica's documents as they were at `scn`."""
 
@@ -119,4 +125,22 @@ class Report(_Request, frozen=True):
     reply: ClassVar[Any] = Status
 
 
-Request = Refresh | Write | Read | Scan | Heads | ReadLog | Records | HandOver | Sum | Report
+class Drain(_Request, frozen=True):
+    reply: ClassVar[Any] = dict[str, list[int]]
+    draining: bool
+
+
+Request = (
+    Refresh
+    | Write
+    | Read
+    | Scan
+    | Heads
+    | ReadLog
+    | Records
+    | HandOver
+    | Pin
+    | Sum
+    | Report
+    | Drain
+)

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
 from espresso.cluster import records
 from espresso.cluster.view import View
 from espresso.coordination import Check, CoordinatorUnavailable, Step, StepFailed
+from espresso.model.errors import DatabaseNotFound
 from espresso.model.partitions import PartitionRecord
 
 _MOST_STEPS = 1024
@@ -69,9 +71,8 @@ class RecordUpdates:
             except StepFailed as failure:
                 failed = next(update for update in batch if update.step == failure.step)
                 batch.remove(failed)
-                if stored := await self._view.coordinator.get(failed.step.path):
-                    record = records.unpack(stored.data, PartitionRecord)
-                    self._view.learn(failed.database, failed.partition, record)
+                with suppress(DatabaseNotFound):
+                    await self._view.refresh_partition(failed.database, failed.partition)
             else:
                 for update in batch:
                     update.succeeded = True

@@ -102,6 +102,17 @@ class View:
             self.partitions[database, partition] = record
             self.changed.fire()
 
+    def learn_controller(self, record: ControllerRecord) -> None:
+        if self.controller is None or self.controller.version < record.version:
+            self.controller = record
+
+    async def refresh_partition(self, database: str, partition: int) -> PartitionRecord:
+        if stored := await self.coordinator.get(records.partition_path(database, partition)):
+            self.learn(database, partition, records.unpack(stored.data, PartitionRecord))
+        if known := self.partitions.get((database, partition)):
+            return known
+        raise DatabaseNotFound("The database has just been deleted.")
+
     async def _watch(
         self, folder: str, apply: Callable[[Changes], Awaitable[None]], loaded: asyncio.Event
     ) -> None:
@@ -113,7 +124,7 @@ class View:
 
     async def _on_cluster(self, changes: Changes) -> None:
         if stored := changes.get("controller"):
-            self.controller = records.unpack(stored.data, ControllerRecord)
+            self.learn_controller(records.unpack(stored.data, ControllerRecord))
 
     async def _on_nodes(self, changes: Changes) -> None:
         _update(self.nodes, changes, NodeRecord)

@@ -58,6 +58,8 @@ class HostedReplica:
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = 0.0
         self._will_flush = False
+        self._rows_held_at: int | None = None
+        self._release: asyncio.TimerHandle | None = None
         self.log = Log(self, stored.generation, stored.applied, stored.time, stored.unapplied)
         me = Member(resources.peers.name, stored.identity)
         down = resources.peers.down
@@ -92,7 +94,7 @@ class HostedReplica:
         return await self.shelf.store.reader.log(self.id, after, self.log.applied, most_bytes)
 
     def apply(self) -> None:
-        if entries := self.log.take_to_apply():
+        if entries := self.log.take_to_apply(self._rows_held_at):
             size = sum(entry.size for entry in entries)
             done = partial(self._on_applied, entries[-1].scn)
             self.shelf.store.submit(steps.apply(self.id, entries), size, done)
@@ -103,6 +105,18 @@ class HostedReplica:
         self.apply()
         while self.log.applied < committed and not self.is_closed:
             await self.applied.wait()
+
+    def hold_rows_at(self, scn: int, seconds: float) -> None:
+        """Applies through `scn` and no further, for a limited time."""
+        if self._release:
+            self._release.cancel()
+        self._rows_held_at, self._release = scn, self._loop.call_later(seconds, self.release_rows)
+        self.apply()
+
+    def release_rows(self) -> None:
+        self._rows_held_at = None
+        if not self.is_closed:
+            self.apply()
 
     # The effects
 
@@ -123,8 +137,9 @@ class HostedReplica:
 
     def fetch(self, after: int, through: int, found: Callable[[list[Entry], float], None]) -> None:
         async def read() -> None:
-            reader = self.shelf.store.reader
-            self.tell(found, await reader.log(self.id, after, through, _FETCH_BYTES))
+            async with self.resources.catching_up:
+                entries = await self.shelf.store.reader.log(self.id, after, through, _FETCH_BYTES)
+            self.tell(found, entries)
 
         self.shelf.tasks.start(read())
 

@@ -6,13 +6,15 @@ from typing import Any
 
 from espresso.cluster import requests
 from espresso.cluster.database import Database
+from espresso.cluster.registration import Registration
 from espresso.cluster.requests import Replicate, Request
 from espresso.cluster.updates import RecordUpdates
 from espresso.cluster.view import View
 from espresso.concurrency import Background, Signal, background
 from espresso.model.errors import NotReady
-from espresso.node import reading, writing
+from espresso.node import reading, verifying, writing
 from espresso.node.database import HostedDatabase, overlay_bytes
+from espresso.node.draining import hand_over_all
 from espresso.node.folder import DataFolder
 from espresso.node.hosted import Shelf
 from espresso.node.resources import Resources
@@ -27,12 +29,15 @@ class Node:
     note_type = Replicate
     call_type = Request
 
-    def __init__(self, folder: DataFolder, view: View, peers: Peers) -> None:
+    def __init__(
+        self, folder: DataFolder, view: View, peers: Peers, registration: Registration
+    ) -> None:
         self.databases: dict[str, HostedDatabase] = {}
         self.peers_changed = Signal()
         self._folder = folder
         self._view = view
         self._peers = peers
+        self._registration = registration
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._resources = Resources(view, peers, RecordUpdates(view), self._fail)
         self._hosting: set[str] = set()
@@ -63,10 +68,17 @@ class Node:
                         return False
         return True
 
+    async def drain(self, draining: bool = True) -> dict[str, list[int]]:
+        """Returns, by database, the partitions that found no other master."""
+        await self._registration.set_draining(draining)
+        return await hand_over_all(self._view, self.databases) if draining else {}
+
     async def on_call(self, request: Request) -> Any:
         if isinstance(request, requests.Report):
             replicas = {id: here.identities() for id, here in self.databases.items()}
             return requests.Status(sorted(self._peers.down), replicas)
+        if isinstance(request, requests.Drain):
+            return await self.drain(request.draining)
         database = await self._view.at_least(request.database, request.revision)
         match request:
             case requests.Read():
@@ -85,6 +97,11 @@ class Node:
                 return {p: record for (id, p), record in known if id == database.id}
             case requests.HandOver():
                 return self._hand_over(database, request.successors)
+            case requests.Pin():
+                return verifying.pin(self._hosted(database).replica(request.partition))
+            case requests.Sum():
+                hosted = self._hosted(database).replica(request.partition)
+                return await verifying.checksum(hosted, request.scn, database.catalog.dropped)
             case requests.Refresh():
                 return None
 

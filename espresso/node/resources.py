@@ -1,5 +1,6 @@
 """What all the replicas on a node share."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -17,3 +18,5 @@ class Resources:
     fail: Callable[[Exception], None]
     """Stops the process, for an error in a callback that has no caller to raise it to."""
     pacer: Pacer = field(default_factory=Pacer)
+    catching_up: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
+    """Throttles the moves and repairs that this node feeds, however many the controller starts."""

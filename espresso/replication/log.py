@@ -122,10 +122,13 @@ class Log:
         self._written, self._written_generation = self.last, self.generation
         self._truncated_after = None
 
-    def take_to_apply(self) -> list[Entry]:
+    def take_to_apply(self, at_most: int | None = None) -> list[Entry]:
         """Committed entries, each given out once. They stay readable here until `applied_to`."""
-        start, self._handed_out = self._index_after(self._handed_out), self.committed
-        return self._tail[start : self._index_after(self.committed)]
+        through = self.committed if at_most is None else min(at_most, self.committed)
+        entries = self._tail[self._index_after(self._handed_out) : self._index_after(through)]
+        if entries:
+            self._handed_out = entries[-1].scn
+        return entries
 
     def applied_to(self, scn: int) -> None:
         count = self._index_after(scn)

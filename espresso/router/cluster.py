@@ -1,26 +1,58 @@
 """/_health and /_cluster: the state of this process and of its cluster."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from aiohttp import web
+from msgspec import Struct
 
 from espresso.cluster.database import Database
 from espresso.cluster.gateway import Gateway
+from espresso.cluster.operations import Operations, require_partition
 from espresso.cluster.requests import Report, Status
+from espresso.model import limits
 from espresso.model.errors import Unavailable
 from espresso.router import parsing
 from espresso.router.responses import answer
+
+_REPORT_SECONDS = 0.5
+
+Command = TypeVar("Command")
+
+
+class _Failover(Struct, forbid_unknown_fields=True):
+    database: str
+    partition: int
+    to: str | None = None
+    accept_data_loss: bool = False
+
+
+class _Drain(Struct, forbid_unknown_fields=True):
+    node: str
+    draining: bool = True
+
+
+class _Verify(Struct, forbid_unknown_fields=True):
+    database: str
+    partition: int | None = None
 
 
 class Cluster:
     def __init__(self, gateway: Gateway, is_in_sync: Callable[[], bool]) -> None:
         self._gateway = gateway
         self._view = gateway.view
+        self._operations = Operations(gateway)
         self._is_in_sync = is_in_sync
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.get("/_health", self.health), web.get("/_cluster", self.describe)]
+        return [
+            web.get("/_health", self.health),
+            web.get("/_cluster", self.describe),
+            web.post("/_cluster/failover", self.fail_over),
+            web.post("/_cluster/drain", self.drain),
+            web.post("/_cluster/verify", self.verify),
+            web.delete("/_cluster/nodes/{name}", self.remove),
+        ]
 
     async def health(self, request: web.Request) -> web.Response:
         if (
@@ -33,7 +65,7 @@ class Cluster:
     async def describe(self, request: web.Request) -> web.Response:
         parsing.parameters(request)
         view = self._view
-        reports = await self._gateway.ask_all(view.nodes, Report())
+        reports = await self._gateway.ask_all(view.nodes, Report(), _REPORT_SECONDS)
         nodes = [
             {
                 "name": name,
@@ -41,6 +73,8 @@ class Cluster:
                 "zone": node.zone or None,
                 "live": name in view.live and name in reports,
                 "roles": node.roles,
+                "draining": name in view.live and view.live[name].is_draining,
+                "leaving": node.is_leaving,
             }
             for name, node in sorted(view.nodes.items())
         ]
@@ -62,6 +96,33 @@ class Cluster:
             }
         )
 
+    async def fail_over(self, request: web.Request) -> web.Response:
+        asked = await _command(request, _Failover)
+        record = await self._operations.fail_over(
+            asked.database, asked.partition, asked.to, asked.accept_data_loss
+        )
+        master = record.master.node if record.master else None
+        return answer(
+            {"partition": asked.partition, "master": master, "generation": record.generation}
+        )
+
+    async def drain(self, request: web.Request) -> web.Response:
+        asked = await _command(request, _Drain)
+        return answer({"still_master_of": await self._operations.drain(asked.node, asked.draining)})
+
+    async def verify(self, request: web.Request) -> web.Response:
+        asked = await _command(request, _Verify)
+        database = await self._view.fresh(asked.database)
+        numbers = range(database.partitions) if asked.partition is None else [asked.partition]
+        require_partition(database, numbers[0])
+        partitions = [await self._operations.verify(database, number) for number in numbers]
+        return answer({"agree": all(p["agree"] for p in partitions), "partitions": partitions})
+
+    async def remove(self, request: web.Request) -> web.Response:
+        parsing.parameters(request)
+        await self._operations.remove(parsing.segments(request)[-1])
+        return web.Response(status=202)
+
     def _partition(
         self, database: Database, number: int, reports: Mapping[str, Status]
     ) -> dict[str, Any]:
@@ -82,3 +143,8 @@ class Cluster:
             "in_sync": sorted({member.node for member in in_sync}),
             "replicas": database.record.placement[number],
         }
+
+
+async def _command(request: web.Request, shape: type[Command]) -> Command:
+    parsing.parameters(request)
+    return parsing.json_object(await parsing.body(request, limits.KIB, "This request"), shape)

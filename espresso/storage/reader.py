@@ -5,7 +5,8 @@ that could hold back a checkpoint. Point reads take microseconds and run on the 
 """
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
@@ -18,6 +19,7 @@ from espresso.model.errors import NotReady
 
 _ROW = "tbl, rows.key, schema, body, version, expires"
 _LOG_PAGE_ENTRIES = 500
+_FROZEN_PAGE_ROWS = 32
 
 # Sizes are summed before any body is loaded, so a page of large documents costs no more memory.
 _PAGE = f"""
@@ -64,8 +66,25 @@ class Page(Struct, array_like=True, frozen=True):
     has_more: bool
 
 
+@dataclass(frozen=True, slots=True)
+class Frozen:
+    """A replica's rows as they stood at one SCN."""
+
+    connection: aiosqlite.Connection
+    replica: int
+    scn: int
+    time: int
+
+    async def pages(self) -> AsyncIterator[list[Row]]:
+        sql = f"SELECT {_ROW} FROM rows WHERE replica = ? ORDER BY tbl, key"
+        async with self.connection.execute(sql, (self.replica,)) as cursor:
+            while found := await cursor.fetchmany(_FROZEN_PAGE_ROWS):
+                yield [Row(*values) for values in found]
+
+
 class Reader:
-    def __init__(self, points: sqlite3.Connection, scans: aiosqlite.Connection) -> None:
+    def __init__(self, uri: str, points: sqlite3.Connection, scans: aiosqlite.Connection) -> None:
+        self._uri = uri
         self._points = points
         self._scans = scans
         self.is_closed = False
@@ -110,6 +129,19 @@ class Reader:
             _LOG_PAGE, replica=replica, after=after, through=through, bytes=most_bytes
         )
         return sorted((_decode_entry(entry) for (entry,) in found), key=attrgetter("scn"))
+
+    @asynccontextmanager
+    async def frozen(self, replica: int) -> AsyncIterator[Frozen]:
+        """Holds checkpoints back while it lasts, so it must never wait on a client."""
+        async with aiosqlite.connect(self._uri, uri=True, isolation_level=None) as connection:
+            await connection.execute("BEGIN")
+            found = await connection.execute_fetchall(
+                "SELECT applied, time FROM replicas WHERE id = ? AND partition NOT NULL", (replica,)
+            )
+            if not found:
+                raise NotReady("is moving to another node")
+            ((scn, time),) = found
+            yield Frozen(connection, replica, scn, time)
 
     async def replicas(self) -> list[StoredReplica]:
         unapplied: dict[int, list[Entry]] = {}

@@ -133,7 +133,7 @@ async def open_store(path: Path) -> AsyncIterator[Store]:
             points = sqlite3.connect(read_only, uri=True, isolation_level=None)
             stack.enter_context(closing(points))
             scans = aiosqlite.connect(read_only, uri=True, isolation_level=None)
-            reader = Reader(points, await stack.enter_async_context(scans))
+            reader = Reader(read_only, points, await stack.enter_async_context(scans))
         except sqlite3.Error as error:
             raise SetupError(
                 f"Cannot open the data file {path}: {error}. Check its permissions; if it is "

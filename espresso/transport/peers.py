@@ -45,6 +45,7 @@ class Peers:
         self._cluster = cluster
         self._session = session
         self._tasks = tasks
+        self._accepted: set[asyncio.BaseTransport] = set()
         self._links: dict[str, tuple[Link, asyncio.Task[None]]] = {}
 
     def deliver_to(self, inbox: Inbox) -> None:
@@ -84,14 +85,23 @@ class Peers:
         await socket.prepare(request)
         if linked := self._links.get(node):
             linked[0].hurry()
-        outbox = Outbox()
+        outbox, connection = Outbox(), request.transport
+        if connection is None:
+            return socket
+        self._accepted.add(connection)
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(outbox.drain_into(socket.send_bytes))
                 await self._receive(node, socket, outbox, tasks)
         except* OSError:
             _log.debug("The link from %s has ended", node)
+        finally:
+            self._accepted.discard(connection)
         return socket
+
+    def hang_up(self) -> None:
+        for connection in list(self._accepted):
+            connection.close()
 
     async def _receive(
         self, node: str, socket: web.WebSocketResponse, outbox: Outbox, tasks: asyncio.TaskGroup
