@@ -1,1 +1,110 @@
 """A partitioned document database whose change stream is as trustworthy as its data."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from espresso.model.errors import (
+    BadRequest,
+    Conflict,
+    DatabaseNotFound,
+    DocumentNotFound,
+    EspressoError,
+    Forbidden,
+    HistoryChanged,
+    HistoryGone,
+    IdempotencyKeyReused,
+    IncompatibleSchema,
+    InvalidCursor,
+    InvalidDocument,
+    InvalidKey,
+    InvalidSchema,
+    NotFound,
+    OutcomeUnknown,
+    Overloaded,
+    PreconditionFailed,
+    Refused,
+    SetupError,
+    TableNotFound,
+    TooLarge,
+    Unavailable,
+    VersionNotFound,
+)
+
+if TYPE_CHECKING:
+    from espresso.client import (
+        BulkResult,
+        Check,
+        Client,
+        Cluster,
+        Committed,
+        DatabaseDefinition,
+        Delete,
+        Found,
+        Increment,
+        Item,
+        NodeState,
+        NoServer,
+        Operation,
+        PartitionState,
+        Patch,
+        Put,
+        Table,
+        TableDefinition,
+        TableVersion,
+        Written,
+    )
+else:
+
+    def __getattr__(name):
+        # The client loads on first use: every `espresso` process passes through this module.
+        if name in __all__:
+            return getattr(import_module("espresso.client"), name)
+        raise AttributeError(f"module 'espresso' has no attribute {name!r}")
+
+
+__all__ = [
+    "BadRequest",
+    "BulkResult",
+    "Check",
+    "Client",
+    "Cluster",
+    "Committed",
+    "Conflict",
+    "DatabaseDefinition",
+    "DatabaseNotFound",
+    "Delete",
+    "DocumentNotFound",
+    "EspressoError",
+    "Forbidden",
+    "Found",
+    "HistoryChanged",
+    "HistoryGone",
+    "IdempotencyKeyReused",
+    "IncompatibleSchema",
+    "Increment",
+    "InvalidCursor",
+    "InvalidDocument",
+    "InvalidKey",
+    "InvalidSchema",
+    "Item",
+    "NoServer",
+    "NodeState",
+    "NotFound",
+    "Operation",
+    "OutcomeUnknown",
+    "Overloaded",
+    "PartitionState",
+    "Patch",
+    "PreconditionFailed",
+    "Put",
+    "Refused",
+    "SetupError",
+    "Table",
+    "TableDefinition",
+    "TableNotFound",
+    "TableVersion",
+    "TooLarge",
+    "Unavailable",
+    "VersionNotFound",
+    "Written",
+]

@@ -1,0 +1,42 @@
+"""The Python client. It speaks HTTP only."""
+
+from espresso.client.client import Client
+from espresso.client.operations import Check, Delete, Increment, Operation, Patch, Put
+from espresso.client.results import (
+    BulkResult,
+    Cluster,
+    Committed,
+    DatabaseDefinition,
+    Found,
+    Item,
+    NodeState,
+    PartitionState,
+    TableDefinition,
+    TableVersion,
+    Written,
+)
+from espresso.client.routing import NoServer
+from espresso.client.table import Table
+
+__all__ = [
+    "BulkResult",
+    "Check",
+    "Client",
+    "Cluster",
+    "Committed",
+    "DatabaseDefinition",
+    "Delete",
+    "Found",
+    "Increment",
+    "Item",
+    "NoServer",
+    "NodeState",
+    "Operation",
+    "PartitionState",
+    "Patch",
+    "Put",
+    "Table",
+    "TableDefinition",
+    "TableVersion",
+    "Written",
+]

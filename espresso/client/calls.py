@@ -1,0 +1,100 @@
+"""One request, sent to one node after another until it has an outcome or its time is up.
+
+Every attempt at a write carries the same idempotency key, so it applies once. After an attempt
+that may have been applied, a refusal proves nothing, as that attempt may still be on its way.
+"""
+
+import asyncio
+import time
+from collections import Counter
+from http import HTTPStatus
+
+from espresso.client.connections import NoAnswer
+from espresso.client.messages import IDEMPOTENCY_KEY, Answer, Request
+from espresso.client.nodes import Node
+from espresso.client.routing import Routing
+from espresso.model.backoff import backoff
+from espresso.model.errors import EspressoError, OutcomeUnknown, Refused, Unavailable
+
+_LEAST_ATTEMPT_SECONDS = 0.1
+
+
+class Call:
+    node: Node
+    """The one that was asked last."""
+
+    def __init__(self, routing: Routing, request: Request, timeout: float) -> None:
+        self.may_be_applied = False
+        self._routing = routing
+        self._request = request
+        self._timeout = timeout
+        self._deadline = time.monotonic() + timeout
+        self._delays = backoff(0.01, 1.0)
+        self._tries: Counter[Node] = Counter()
+
+    async def answer(self) -> Answer:
+        """The next successful answer."""
+        while True:
+            self.node = await self._routing.choose(self._request.route, self._tries)
+            self._tries[self.node] += 1
+            try:
+                return await self._attempt()
+            except EspressoError as error:
+                if is_worth_retrying(error) and await self.pause():
+                    continue
+                if self.may_be_applied:
+                    raise self.unknown(error) from error
+                raise
+
+    async def pause(self) -> bool:
+        """Waits before another attempt, unless there is no time left for one."""
+        delay = next(self._delays)
+        if time.monotonic() + delay + _LEAST_ATTEMPT_SECONDS > self._deadline:
+            return False
+        await asyncio.sleep(delay)
+        return True
+
+    def unknown(self, last: EspressoError) -> OutcomeUnknown:
+        error = OutcomeUnknown(
+            "The write may or may not have been applied. Read it back, or repeat it under the "
+            f"same idempotency key. The last attempt ended with: {last.detail}",
+            idempotency_key=self._request.headers[IDEMPOTENCY_KEY],
+        )
+        error.__cause__ = last
+        return error
+
+    async def _attempt(self) -> Answer:
+        # A connection can go dead by itself, so no single attempt gets all of the time.
+        seconds = min(self._timeout / 2, self._deadline - time.monotonic())
+        try:
+            answer = await self._routing.exchange(
+                self.node, self._request, max(seconds, _LEAST_ATTEMPT_SECONDS)
+            )
+            if answer.is_success:
+                return answer
+            error = answer.problem() or self._from_intermediary(answer.response.status)
+        except NoAnswer as failure:
+            self.may_be_applied |= self._request.is_write and failure.was_sent
+            raise Unavailable(
+                f"No node answered within {self._timeout:g} s ({failure}). "
+                "Check that the server is running."
+            ) from failure
+        self.may_be_applied |= self._request.is_write and not is_unapplied(error)
+        raise error
+
+    def _from_intermediary(self, status: int) -> EspressoError:
+        cause = f"HTTP {status} came from something other than Espresso, such as a proxy"
+        if status >= 500 or status == HTTPStatus.TOO_MANY_REQUESTS:
+            self._routing.avoid(self.node)
+            raise NoAnswer(self.node.url, cause)
+        refusal = Refused(f"{self.node.url}: {cause}. Check its settings.")
+        refusal.status = status
+        return refusal
+
+
+def is_worth_retrying(error: EspressoError) -> bool:
+    return error.status in (429, 503, 504)
+
+
+def is_unapplied(error: EspressoError) -> bool:
+    return error.status < 500 or error.status == Unavailable.status

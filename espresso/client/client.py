@@ -1,0 +1,136 @@
+"""The way into a cluster."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import msgspec
+
+from espresso.client import bulk
+from espresso.client.calls import Call
+from espresso.client.encoding import KeyLike, encode, key_parts
+from espresso.client.messages import Answer, Request, Route, read_headers, write_headers
+from espresso.client.operations import Operation
+from espresso.client.results import BulkResult, Cluster, Committed, Item
+from espresso.client.routing import Routing
+from espresso.client.schemas import Schemas
+from espresso.client.streams import LineStream
+from espresso.client.table import Consistency, Table, committed, reading
+from espresso.model import limits
+from espresso.model.errors import DocumentNotFound, EspressoError, SetupError
+from espresso.model.names import require_name
+
+DEFAULT_URL = "http://127.0.0.1:7400"
+
+_LONGEST_TIMEOUT = limits.IDEMPOTENCY_SECONDS // 2
+"""Leaves the last retry well within the time for which the server remembers the first."""
+
+
+class Client:
+    """A client of one cluster, given one or more of its URLs. Share it among tasks.
+
+    A request is retried for up to `timeout` seconds. A write then either returns, or raises
+    `Refused` or `Unavailable` and was not applied, or raises `OutcomeUnknown`.
+    """
+
+    def __init__(
+        self,
+        urls: str | Sequence[str] = DEFAULT_URL,
+        *,
+        token: str | None = None,
+        timeout: float = 30.0,
+    ) -> None:
+        if not 0 < timeout <= _LONGEST_TIMEOUT:
+            raise SetupError(f"The timeout must be above 0 and at most {_LONGEST_TIMEOUT} seconds.")
+        self.schemas = Schemas(self._send)
+        self._routing = Routing([urls] if isinstance(urls, str) else urls, token)
+        self._timeout = timeout
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._routing.close()
+
+    def table(self, database: str, name: str, *, schema_version: int | None = None) -> Table:
+        """With `schema_version`, it reads and writes as that version does."""
+        return Table(self._send, database, name, schema_version)
+
+    async def transaction(
+        self,
+        database: str,
+        operations: Iterable[Operation],
+        *,
+        schema_version: int | None = None,
+        idempotency_key: str | None = None,
+    ) -> Committed:
+        """Applies all of the operations or none. Their keys must share the first part."""
+        headers = write_headers(idempotency_key, schema_version)
+        return committed(await self._send(_batch(database, "_transaction", operations, headers)))
+
+    async def bulk(
+        self,
+        database: str,
+        operations: Iterable[Operation],
+        *,
+        schema_version: int | None = None,
+        idempotency_key: str | None = None,
+    ) -> BulkResult:
+        """Applies each operation by itself, in order for each key. Look at the `errors`."""
+        headers = write_headers(idempotency_key, schema_version)
+        request = _batch(database, "_bulk", operations, headers)
+        return await bulk.settle(Call(self._routing, request, self._timeout))
+
+    async def get_many(
+        self,
+        database: str,
+        keys: Iterable[tuple[str, KeyLike]],
+        *,
+        schema_version: int | None = None,
+        consistency: Consistency = "strong",
+    ) -> list[Item | None]:
+        """The document of each (table, key), or None where there is none."""
+        body = encode({"keys": [{"table": table, "key": key_parts(key)} for table, key in keys]})
+        target = f"/{require_name(database, 'database')}/_get{reading(consistency)}"
+        answer = await self._send(Request("POST", target, body, read_headers(schema_version)))
+        return [_item(result) for result in answer.results()]
+
+    async def cluster(self) -> Cluster:
+        """The nodes, and each partition's master and replicas."""
+        return (await self._send(Request("GET", "/_cluster"))).decode(Cluster)
+
+    async def request(self, method: str, path: str, body: object = None) -> Any:
+        """The JSON answer of any route, with the usual retries. `path` is sent as it is."""
+        headers = {} if method.upper() in ("GET", "HEAD") else write_headers()
+        data = None if body is None else encode(body)
+        answer = await self._send(Request(method, path, data, headers))
+        return answer.decode(object) if answer.body else None
+
+    async def open_stream(self, path: str, options: object, *, timeout: float) -> LineStream:
+        """Posts to a route that streams lines. `databus.Consumer` is built on this."""
+        call = Call(self._routing, Request("POST", path, encode(options), is_stream=True), timeout)
+        answer = await call.answer()
+        return LineStream(self._routing, call.node, answer.response)
+
+    async def _send(self, request: Request) -> Answer:
+        return await Call(self._routing, request, self._timeout).answer()
+
+
+def _batch(
+    database: str, kind: str, operations: Iterable[Operation], headers: dict[str, str]
+) -> Request:
+    operations = list(operations)
+    body = encode({"operations": operations})
+    first_key = key_parts(operations[0].key) if operations else ()
+    route = Route(database, first_key[0]) if first_key else None
+    return Request("POST", f"/{require_name(database, 'database')}/{kind}", body, headers, route)
+
+
+def _item(result: dict[str, Any]) -> Item | None:
+    if result["status"] == 200:
+        return msgspec.convert(result, Item)
+    if result["code"] == DocumentNotFound.code:
+        return None
+    raise EspressoError.from_problem(result)

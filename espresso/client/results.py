@@ -1,0 +1,98 @@
+"""What the client returns."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from espresso.model.errors import EspressoError
+from espresso.model.keys import Key
+
+
+class Written(Struct, frozen=True):
+    key: Key
+    etag: str = ""
+    """Empty where no document is left, as after a delete."""
+    scn: int = 0
+
+
+class Item(Struct, frozen=True):
+    """A document of a list or a multi-get."""
+
+    key: Key
+    etag: str
+    document: dict[str, Any]
+    schema_version: int | None = None
+    """Set only if the document could not be given in the version that was asked for."""
+
+
+class Found(Struct, frozen=True):
+    document: dict[str, Any]
+    etag: str
+    scn: int
+    """Where the partition stood when it was read."""
+    schema_version: int
+
+
+class Committed(Struct, frozen=True):
+    scn: int
+    results: list[Written]
+
+
+class BulkResult(Struct, frozen=True):
+    results: list[Written | EspressoError]
+    """One for each operation, in order."""
+
+    @property
+    def errors(self) -> dict[int, EspressoError]:
+        """The failures, by the index of their operation."""
+        return {i: error for i, error in enumerate(self.results) if not isinstance(error, Written)}
+
+
+class TableVersion(Struct, frozen=True, kw_only=True):
+    name: str
+    key: tuple[str, ...]
+    version: int
+    versions: list[int]
+    before_images: bool
+
+
+class TableDefinition(TableVersion, frozen=True, kw_only=True):
+    schema: dict[str, Any]
+
+
+class DatabaseDefinition(Struct, frozen=True):
+    name: str
+    partitions: int
+    replicas: int
+    min_in_sync: int
+    tables: dict[str, TableDefinition]
+
+
+class NodeState(Struct, frozen=True):
+    name: str
+    url: str
+    live: bool
+    roles: list[str]
+    zone: str | None
+    draining: bool
+    leaving: bool
+
+
+class PartitionState(Struct, frozen=True):
+    partition: int
+    generation: int
+    scn: int | None
+    master: str | None
+    in_sync: list[str]
+    replicas: list[str]
+
+
+class DatabaseState(Struct, frozen=True):
+    partitions: list[PartitionState]
+
+
+class Cluster(Struct, frozen=True):
+    datacenter: str
+    controller: str | None
+    nodes: list[NodeState]
+    databases: dict[str, DatabaseState]

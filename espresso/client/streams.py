@@ -1,0 +1,51 @@
+"""An answer that has no end, read line by line."""
+
+import asyncio
+
+import aiohttp
+
+from espresso.client.nodes import Node
+from espresso.client.routing import Routing
+from espresso.model.errors import Unavailable
+
+
+class LineStream:
+    """Reads only when asked, so a slow reader holds the server back and fills no buffer."""
+
+    def __init__(self, routing: Routing, node: Node, response: aiohttp.ClientResponse) -> None:
+        self._routing = routing
+        self._node = node
+        self._response = response
+        self._unfinished: list[bytes] = []
+
+    async def read(self, silence: float) -> list[bytes]:
+        """The next whole lines, of any length. aiohttp's own `readline` has a limit."""
+        while True:
+            *lines, rest = (await self._receive(silence)).split(b"\n")
+            if lines:
+                lines[0] = b"".join([*self._unfinished, lines[0]])
+                self._unfinished = [rest]
+                return lines
+            self._unfinished.append(rest)
+
+    def avoid_node(self) -> None:
+        """Has the next stream opened on another node, if there is one."""
+        self._routing.avoid(self._node)
+
+    def close(self) -> None:
+        self._response.close()
+
+    async def _receive(self, silence: float) -> bytes:
+        try:
+            async with asyncio.timeout(silence):
+                data = await self._response.content.readany()
+        except TimeoutError:
+            raise self._broken(f"was silent for {silence:g} s") from None
+        except aiohttp.ClientError as error:
+            raise self._broken("was cut") from error
+        if not data:
+            raise self._broken("ended early")
+        return data
+
+    def _broken(self, how: str) -> Unavailable:
+        return Unavailable(f"The stream from {self._node.url} {how}.")

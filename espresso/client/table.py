@@ -1,0 +1,194 @@
+"""The documents of one table."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from espresso.client.encoding import DocumentLike, KeyLike, encode, key_parts, key_path
+from espresso.client.messages import (
+    SCHEMA_VERSION,
+    Answer,
+    Request,
+    Route,
+    query,
+    read_headers,
+    write_headers,
+)
+from espresso.client.operations import Increment
+from espresso.client.results import Committed, Found, Item, TableDefinition, Written
+from espresso.model.errors import (
+    BadRequest,
+    DocumentNotFound,
+    InvalidKey,
+    MethodNotAllowed,
+    PreconditionFailed,
+)
+from espresso.model.keys import Key
+from espresso.model.names import require_name
+
+Consistency = Literal["strong", "eventual"]
+
+
+class _Page(Struct):
+    documents: list[Item]
+    next: str | None
+
+
+class Table:
+    """Made by `Client.table`."""
+
+    def __init__(
+        self,
+        send: Callable[[Request], Awaitable[Answer]],
+        database: str,
+        name: str,
+        schema_version: int | None,
+    ) -> None:
+        self.database = require_name(database, "database")
+        self.name = require_name(name, "table")
+        self.schema_version = schema_version
+        self._send = send
+
+    def __repr__(self) -> str:
+        return f"<Table {self.database}/{self.name}>"
+
+    async def get(self, key: KeyLike, *, consistency: Consistency = "strong") -> Found | None:
+        """The document, or None if there is none."""
+        parts, headers = key_parts(key), read_headers(self.schema_version)
+        try:
+            answer = await self._request("GET", parts, headers, query=reading(consistency))
+        except DocumentNotFound:
+            return None
+        said = answer.response.headers
+        if "ETag" not in said:  # It is a list.
+            raise await self._wrong_length(parts, "Give all of its parts")
+        document = answer.decode(dict[str, Any])
+        return Found(document, said["ETag"], int(said["Espresso-SCN"]), int(said[SCHEMA_VERSION]))
+
+    async def put(
+        self,
+        key: KeyLike,
+        document: DocumentLike,
+        *,
+        if_match: str | None = None,
+        if_none_match: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Written:
+        """Creates or replaces a document. With `if_none_match="*"` it only creates."""
+        headers = write_headers(idempotency_key, self.schema_version, if_match, if_none_match)
+        answer = await self._request("PUT", key_parts(key), headers, encode(document))
+        return answer.decode(Written)
+
+    async def patch(
+        self,
+        key: KeyLike,
+        changes: DocumentLike,
+        *,
+        if_match: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Written:
+        """Updates the given fields, merging nested records and maps."""
+        headers = write_headers(idempotency_key, self.schema_version, if_match)
+        answer = await self._request("PATCH", key_parts(key), headers, encode(changes))
+        return answer.decode(Written)
+
+    async def increment(
+        self,
+        key: KeyLike,
+        amounts: DocumentLike,
+        *,
+        if_match: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Written:
+        """Adds to the given fields."""
+        parts = key_parts(key)
+        body = encode({"operations": [Increment(self.name, parts, amounts, if_match)]})
+        headers = write_headers(idempotency_key, self.schema_version)
+        path = f"/{self.database}/_transaction"
+        answer = await self._send(Request("POST", path, body, headers, self._route(parts)))
+        return committed(answer).results[0]
+
+    async def create(
+        self, prefix: KeyLike, document: DocumentLike, *, idempotency_key: str | None = None
+    ) -> Written:
+        """Stores a document under `prefix`, all key parts but the last, and a new UUID."""
+        parts = key_parts(prefix)
+        # To a whole key, the same request would be a patch. The condition lets none through.
+        headers = write_headers(idempotency_key, self.schema_version, if_none_match="*")
+        try:
+            answer = await self._request("POST", parts, headers, encode(document))
+        except (DocumentNotFound, PreconditionFailed):
+            raise await self._wrong_length(parts, "Give all of its parts but the last") from None
+        return answer.decode(Written)
+
+    async def delete(
+        self, key: KeyLike, *, if_match: str | None = None, idempotency_key: str | None = None
+    ) -> bool:
+        """Whether there was a document to delete."""
+        headers = write_headers(idempotency_key, self.schema_version, if_match)
+        try:
+            await self._request("DELETE", key_parts(key), headers)
+        except DocumentNotFound:
+            return False
+        return True
+
+    async def list(
+        self,
+        prefix: KeyLike = (),
+        *,
+        reverse: bool = False,
+        page_size: int = 1000,
+        consistency: Consistency = "strong",
+    ) -> AsyncIterator[Item]:
+        """The documents whose keys start with these parts, in key order, a page at a time."""
+        parts, headers, after = key_parts(prefix), read_headers(self.schema_version), None
+        while True:
+            options = reading(consistency, limit=page_size, reverse=reverse, after=after)
+            try:
+                page = (await self._request("GET", parts, headers, query=options)).decode(_Page)
+            except BadRequest:
+                if len(parts) == len((await self.definition()).key):
+                    raise await self._wrong_length(parts, "Give fewer parts to list") from None
+                raise
+            for item in page.documents:
+                yield item
+            if (after := page.next) is None:
+                return
+
+    async def definition(self) -> TableDefinition:
+        """The key and the schema: the latest, or the pinned version."""
+        version = "" if self.schema_version is None else f"/{self.schema_version:d}"
+        request = Request("GET", f"/_schemas/{self.database}/{self.name}{version}")
+        return (await self._send(request)).decode(TableDefinition)
+
+    async def _request(
+        self,
+        method: str,
+        key: Key,
+        headers: dict[str, str],
+        body: bytes | None = None,
+        query: str = "",
+    ) -> Answer:
+        target = f"/{self.database}/{self.name}{key_path(key)}{query}"
+        try:
+            return await self._send(Request(method, target, body, headers, self._route(key)))
+        except MethodNotAllowed:
+            raise await self._wrong_length(key, "Give more of its parts") from None
+
+    def _route(self, key: Key) -> Route | None:
+        return Route(self.database, key[0]) if key else None
+
+    async def _wrong_length(self, key: Key, advice: str) -> InvalidKey:
+        names = ", ".join((await self.definition()).key)
+        return InvalidKey(f"The key of '{self.name}' is ({names}). {advice}, not {key!r:.200}.")
+
+
+def reading(consistency: Consistency, **parameters: str | int | bool | None) -> str:
+    return query(consistency=None if consistency == "strong" else consistency, **parameters)
+
+
+def committed(answer: Answer) -> Committed:
+    """The server gives a transaction's SCN once; here each result has it too."""
+    found = answer.decode(Committed)
+    return Committed(found.scn, [Written(r.key, r.etag, found.scn) for r in found.results])
