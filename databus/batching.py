@@ -1,0 +1,59 @@
+"""The lines of one connection, gathered into batches. No I/O.
+
+Nothing is handed on before the checkpoint that covers it. So what a broken connection leaves
+behind can be thrown away, and asked for again without a repeat.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from databus.events import Batch, Event, SnapshotBegin
+from espresso.model.errors import EspressoError
+
+
+class _Checkpoint(msgspec.Struct, tag="checkpoint"):
+    cursor: str
+    caught_up: bool
+
+
+class _Error(msgspec.Struct, tag="error"):
+    pass
+
+
+_decode = msgspec.json.Decoder(Event | _Checkpoint | _Error).decode
+
+
+class Batcher:
+    def __init__(self) -> None:
+        self._events: list[Event] = []
+
+    def feed(self, lines: Iterable[bytes]) -> Iterator[Batch]:
+        """The batches that these lines complete. An error line is raised."""
+        for line in lines:
+            match parsed := _parse(line):
+                case _Checkpoint():
+                    events, self._events = self._events, []
+                    yield Batch(events, parsed.cursor, parsed.caught_up)
+                case _Error():
+                    problem = msgspec.json.decode(line)
+                    del problem["type"]
+                    raise EspressoError.from_problem(problem)
+                case SnapshotBegin():
+                    # The partition is cleared before its batch is applied, so what the snapshot
+                    # replaces must not be in that batch.
+                    self._events = [e for e in self._events if e.partition != parsed.partition]
+                    self._events.append(parsed)
+                case _:
+                    self._events.append(parsed)
+
+
+def _parse(line: bytes) -> Event | _Checkpoint | _Error:
+    try:
+        parsed: Event | _Checkpoint | _Error = _decode(line)
+    except ValueError as error:
+        raise EspressoError(
+            f"The stream has a line that this consumer cannot read ({error}). "
+            "Upgrade it to the server's version."
+        ) from None
+    return parsed

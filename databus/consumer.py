@@ -1,0 +1,148 @@
+"""Reads a database's changes, through broken connections and failovers.
+
+The cursor moves only when a batch has been dealt with, and every connection starts from it. So
+there is no gap, and a batch comes again only if the caller did not finish it.
+"""
+
+import asyncio
+import inspect
+import logging
+import time
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing, closing
+
+from databus.batching import Batcher
+from databus.events import Batch, SnapshotBegin
+from espresso.client import Client
+from espresso.model.backoff import backoff
+from espresso.model.errors import EspressoError, Unavailable
+from espresso.model.names import require_name
+
+_log = logging.getLogger(__name__)
+
+
+class Consumer:
+    """Iterate over it for batches of changes, in commit order for each partition.
+
+    `since` is "start", "now" or a batch's cursor. With `follow=False` it ends once it has caught
+    up. `on_snapshot(partition)` must forget all that came from that partition, whose documents
+    then come again as puts; without it, a cursor whose history is gone raises `HistoryGone`.
+    Callbacks may be plain or async.
+
+    A connection that brings nothing for `silence` seconds is replaced. After `patience` seconds of
+    failures with no progress, the consumer raises `Unavailable`.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        database: str,
+        *,
+        since: str = "start",
+        tables: str | Iterable[str] | None = None,
+        partitions: Iterable[int] | None = None,
+        before: bool = False,
+        follow: bool = True,
+        on_snapshot: Callable[[int], object] | None = None,
+        silence: float = 8.0,
+        patience: float = 60.0,
+    ) -> None:
+        self.cursor = since
+        """Just after the last batch that was dealt with. Iterating again goes on from here."""
+        self._client = client
+        self._path = f"/{require_name(database, 'database')}/_changes"
+        self._follow = follow
+        self._on_snapshot = on_snapshot
+        self._silence = silence
+        self._patience = patience
+        if isinstance(tables, str):
+            tables = [tables]
+        self._options = {
+            "tables": None if tables is None else list(tables),
+            "partitions": None if partitions is None else list(partitions),
+            "before": before,
+            "follow": follow,
+            "bootstrap": on_snapshot is not None,
+        }
+
+    async def __aiter__(self) -> AsyncGenerator[Batch]:
+        async with aclosing(self._batches()) as batches:
+            async for batch in batches:
+                for event in batch.events:
+                    if self._on_snapshot and isinstance(event, SnapshotBegin):
+                        await _call(self._on_snapshot, event.partition)
+                yield batch
+                self.cursor = batch.cursor
+                if batch.caught_up and not self._follow:
+                    return
+
+    async def run(
+        self,
+        handler: Callable[[Batch], object],
+        *,
+        on_error: Callable[[Batch, Exception], object] | None = None,
+        attempts: int = 5,
+    ) -> None:
+        """Gives each batch to `handler`, and again after a pause if that raises.
+
+        The last attempt's error is raised, or else given to `on_error`. If that returns, the
+        batch counts as dealt with.
+        """
+        async with aclosing(self.__aiter__()) as batches:
+            async for batch in batches:
+                try:
+                    await _with_retries(handler, batch, attempts)
+                except Exception as error:
+                    if on_error is None:
+                        raise
+                    await _call(on_error, batch, error)
+
+    async def _batches(self) -> AsyncGenerator[Batch]:
+        outage: _Outage | None = None
+        while True:
+            options, batcher = {"since": self.cursor, **self._options}, Batcher()
+            stream = await self._client.open_stream(self._path, options, timeout=self._patience)
+            try:
+                with closing(stream):
+                    while True:
+                        for batch in batcher.feed(await stream.read(self._silence)):
+                            # Each connection opens with a checkpoint, which alone is no progress.
+                            if batch.cursor != self.cursor or batch.caught_up:
+                                outage = None
+                            yield batch
+            except Unavailable as error:
+                stream.avoid_node()
+                outage = outage or _Outage(self._patience)
+                await outage.pause(error)
+
+
+class _Outage:
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
+        self._started = time.monotonic()
+        self._delays = backoff(0.02, 2.0)
+
+    async def pause(self, cause: EspressoError) -> None:
+        if time.monotonic() - self._started >= self._patience:
+            raise Unavailable(
+                f"The consumer has made no progress for {self._patience:g} s. {cause.detail}"
+            ) from cause
+        _log.info("Reconnecting. %s", cause.detail)
+        await asyncio.sleep(next(self._delays))
+
+
+async def _with_retries(handler: Callable[[Batch], object], batch: Batch, attempts: int) -> None:
+    delays = backoff(0.1, 10.0)
+    for attempt in range(1, attempts):
+        try:
+            return await _call(handler, batch)
+        except Exception as error:
+            _log.warning("The handler failed, attempt %d of %d: %r", attempt, attempts, error)
+        await asyncio.sleep(next(delays))
+    return await _call(handler, batch)
+
+
+async def _call(callback: Callable[..., object], *arguments: object) -> None:
+    result = callback(*arguments)
+    if inspect.isawaitable(result):
+        await result

@@ -1,0 +1,87 @@
+"""What a consumer is given."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from espresso.model.keys import Key
+
+
+class Change(Struct, omit_defaults=True):
+    op: Literal["put", "delete"]
+    table: str
+    key: Key
+    etag: str
+    schema_version: int
+    document: dict[str, Any] | None
+    """The whole document as committed, or None for a delete."""
+    before: dict[str, Any] | None = None
+    """The document that it replaced, if that was asked for and the table keeps it."""
+    partition: int = -1
+    scn: int = -1
+
+
+class _Event(Struct, tag_field="type"):
+    partition: int
+    scn: int
+
+
+class _Changes(_Event):
+    changes: list[Change]
+
+    def __post_init__(self) -> None:
+        # The stream gives these once for all of a line's changes.
+        for change in self.changes:
+            change.partition, change.scn = self.partition, self.scn
+
+
+class Transaction(_Changes, tag="transaction"):
+    time: datetime
+    origin: str
+    """The datacenter where it was written."""
+
+
+class TableDropped(_Event, tag="table_dropped"):
+    """The table's documents in this partition are gone. Each partition tells of its own."""
+
+    table: str
+
+
+class SnapshotBegin(_Event, tag="snapshot_begin"):
+    """The partition starts over: all that it holds follows, up to the `SnapshotEnd`."""
+
+    id: str
+
+
+class SnapshotRows(_Changes, tag="snapshot"):
+    id: str
+
+
+class SnapshotEnd(_Event, tag="snapshot_end"):
+    id: str
+
+
+Event = Transaction | TableDropped | SnapshotBegin | SnapshotRows | SnapshotEnd
+
+
+class Batch(Struct, frozen=True):
+    """All that came between two checkpoints, which may be nothing. Transactions are whole."""
+
+    events: list[Event]
+    cursor: str
+    """Where to go on from, once this batch has been dealt with."""
+    caught_up: bool
+
+    @property
+    def changes(self) -> list[Change]:
+        """Those of transactions and of snapshots, in order."""
+        return [c for event in self.events if isinstance(event, _Changes) for c in event.changes]
+
+    @property
+    def transactions(self) -> list[Transaction]:
+        return [event for event in self.events if isinstance(event, Transaction)]
+
+    @property
+    def dropped_tables(self) -> list[TableDropped]:
+        return [event for event in self.events if isinstance(event, TableDropped)]
