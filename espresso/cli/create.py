@@ -1,0 +1,106 @@
+"""`espresso create`."""
+
+import json
+from typing import Any, BinaryIO
+
+import click
+
+from espresso.cli.remote import json_option, names, with_client
+from espresso.cli.terminal import counted, print_json
+from espresso.client import Client, DatabaseDefinition, TableVersion
+from espresso.model import limits
+from espresso.model.errors import DatabaseNotFound, InvalidSchema
+from espresso.model.names import require_name
+from espresso.schema import Schema
+
+_FILE_BYTES = 16 * limits.SCHEMA_BYTES
+
+
+@click.command()
+@click.argument("database")
+@click.argument("table", required=False)
+@click.option("--schema", type=click.File("rb"), metavar="FILE", help="An Avro record schema.")
+@click.option("--key", type=names, metavar="A,B", help="The fields of the table's key.")
+@click.option(
+    "--before-images/--no-before-images",
+    default=None,
+    help="Whether the stream keeps what each change replaced.",
+)
+@click.option("--force", is_flag=True, help="Accept a schema that cannot read earlier versions.")
+@click.option("--partitions", type=click.IntRange(1, limits.PARTITIONS), help="Cannot change.")
+@click.option("--replicas", type=click.IntRange(min=1), help="Copies of each partition.")
+@click.option("--min-in-sync", type=click.IntRange(min=1), help="Copies needed to take writes.")
+@json_option
+@with_client
+async def create(
+    client: Client,
+    database: str,
+    table: str | None,
+    schema: BinaryIO | None,
+    key: list[str] | None,
+    before_images: bool | None,
+    force: bool,
+    as_json: bool,
+    **settings: int | None,
+) -> None:
+    """Create a database and a table in it, or change them."""
+    if table is None and (schema or key or force or before_images is not None):
+        raise click.UsageError("Those options are for a table. Name it after the database.")
+    definition = _read_schema(schema, key) if schema else None
+    existing = await _find(client, database)
+    is_new_table = table is not None and not (existing and table in existing.tables)
+    # The table is checked first, so that a mistake in it leaves no empty database behind.
+    if table is not None:
+        require_name(table, "table")
+    if is_new_table and not (definition and key):
+        raise click.UsageError("A new table needs both --schema and --key.")
+
+    made = await client.schemas.put_database(database, **settings)
+    lines = [] if existing and table and not any(settings.values()) else [_database(made, existing)]
+    version = None
+    if table is not None:
+        version = await client.schemas.put_table(
+            database, table, key=key, schema=definition, before_images=before_images, force=force
+        )
+        lines.append(_table(database, version, is_new_table))
+    if as_json:
+        print_json([{"database": await client.schemas.database(database), "table": version}])
+    else:
+        click.echo("\n".join(lines))
+
+
+def _read_schema(file: BinaryIO, key: list[str] | None) -> dict[str, Any]:
+    try:
+        definition = json.loads(file.read(_FILE_BYTES))
+    except json.JSONDecodeError as error:
+        raise InvalidSchema(
+            f"The schema is not valid JSON at line {error.lineno}, column {error.colno}: "
+            f"{error.msg.removesuffix(' at')}. Correct {file.name}."
+        ) from None
+    except (ValueError, RecursionError):
+        raise InvalidSchema(
+            f"{file.name} cannot be read as JSON. Give an Avro schema (.avsc), saved as UTF-8."
+        ) from None
+    schema = Schema.parse(definition)
+    if key:
+        schema.key_shape(key)
+    return schema.definition
+
+
+async def _find(client: Client, database: str) -> DatabaseDefinition | None:
+    try:
+        return await client.schemas.database(database)
+    except DatabaseNotFound:
+        return None
+
+
+def _database(database: DatabaseDefinition, existing: DatabaseDefinition | None) -> str:
+    shape = f"{counted(database.partitions, 'partition')}, {counted(database.replicas, 'replica')}"
+    return f"{'Database' if existing else 'Created database'} {database.name}: {shape}."
+
+
+def _table(database: str, table: TableVersion, is_new: bool) -> str:
+    shape = f"key ({', '.join(table.key)}), schema version {table.version}"
+    if table.version != table.versions[-1]:
+        shape += f" (the latest is {table.versions[-1]})"
+    return f"{'Created table' if is_new else 'Table'} {database}/{table.name}: {shape}."

@@ -1,0 +1,66 @@
+"""What the commands that talk to a server share."""
+
+import asyncio
+import functools
+import signal
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import click
+import uvloop
+
+from espresso.cli.serve import option
+from espresso.client.client import DEFAULT_URL, Client
+from espresso.model.errors import SetupError
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
+_url_option = option("--url", default=DEFAULT_URL, help="One node, or several with commas.")
+_token_option = option("--token", metavar="SECRET", help="Sent as a bearer token.")
+
+
+def with_client(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """Adds --url and --token, and runs an async command with a client as its first argument.
+
+    Ctrl-C and SIGTERM cancel the command.
+    """
+
+    @functools.wraps(command)
+    def run(url: str, token: str | None, **arguments: Any) -> None:
+        async def connected() -> None:
+            _cancel_on_signals()
+            async with Client(url.split(","), token=token) as client:
+                await command(client, **arguments)
+
+        try:
+            uvloop.run(connected())
+        except asyncio.CancelledError:
+            raise click.Abort from None
+        except BrokenPipeError:
+            raise  # click ends quietly.
+        except OSError as error:
+            raise SetupError(f"Reading or writing failed: {error}.") from error
+
+    decorated: Callable[..., None] = _url_option(_token_option(run))
+    return decorated
+
+
+def names(text: str) -> list[str]:
+    """An option's type, for a list such as `a,b`."""
+    parts = [part.strip() for part in text.split(",")]
+    if not all(parts):
+        raise ValueError(f"{text!r} is not a list of names such as a,b.")
+    return parts
+
+
+def _cancel_on_signals() -> None:
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None
+
+    def cancel(number: int, frame: object) -> None:
+        # A second signal ends even a command that is stuck writing to a full pipe.
+        signal.signal(number, signal.SIG_DFL)
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(task.cancel)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, cancel)

@@ -1,0 +1,201 @@
+"""`espresso status`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress, groupby
+
+import click
+import msgspec
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from espresso.cli.remote import json_option, with_client
+from espresso.cli.terminal import counted, print_json, printable
+from espresso.client import Client, Cluster, NodeState, PartitionState
+from espresso.model.scn import describe_scn
+
+_LISTED_PARTITIONS = 24
+_NAMED_RANGES = 6
+_MAP_WIDTH = 64
+_UNWRAPPED_WIDTH = 1000
+
+
+@click.command()
+@click.argument("database", required=False)
+@click.option("--all", "lists_all", is_flag=True, help="List every partition, however many.")
+@json_option
+@with_client
+async def status(client: Client, database: str | None, lists_all: bool, as_json: bool) -> None:
+    """Show what is wrong, the nodes, and the partitions of one database or of all."""
+    state = await client.request("GET", "/_cluster")
+    if database is not None:
+        await client.schemas.database(database)
+        state["databases"] = {k: v for k, v in state["databases"].items() if k == database}
+    if as_json:
+        print_json([state])
+        return
+    console = Console()
+    if not console.is_terminal:
+        console.width = _UNWRAPPED_WIDTH
+    for part in report(msgspec.convert(state, Cluster), lists_all):
+        console.print(part)
+
+
+@dataclass(frozen=True, slots=True)
+class _Partition:
+    """A partition's record, read together with which nodes are live."""
+
+    state: PartitionState
+    master: str | None
+    slaves: list[str]
+    lagging: list[str]
+
+    @staticmethod
+    def of(state: PartitionState, live: set[str]) -> "_Partition":
+        in_sync = live.intersection(state.in_sync)
+        master = state.master if state.master in live else None
+        lagging = {*state.replicas, *state.in_sync} - in_sync
+        return _Partition(state, master, sorted(in_sync - {master}), sorted(lagging))
+
+    @property
+    def mark(self) -> Text:
+        if self.master is None:
+            return _text("X", "bold red")
+        return _text("!", "yellow") if self.lagging else _text(".", "green")
+
+
+def report(cluster: Cluster, lists_all: bool) -> Iterator[RenderableType]:
+    live = {node.name for node in cluster.nodes if node.live}
+    databases = {
+        name: [_Partition.of(state, live) for state in database.partitions]
+        for name, database in cluster.databases.items()
+    }
+    problems = list(_problems(cluster.nodes, databases))
+    yield from problems or [_text("All nodes are live, and all replicas in sync.", "green")]
+    yield _heading(f"Datacenter {cluster.datacenter}", counted(len(cluster.nodes), "node"))
+    yield _nodes(cluster, [p for partitions in databases.values() for p in partitions])
+    for name, partitions in databases.items():
+        yield _heading(f"Database {name}", counted(len(partitions), "partition"))
+        if lists_all or len(partitions) <= _LISTED_PARTITIONS:
+            yield _partitions(partitions)
+        else:
+            yield from _overview(partitions)
+    if not databases:
+        yield Text("\nThere is no database yet. Make one with `espresso create`.")
+
+
+def _problems(nodes: list[NodeState], databases: dict[str, list[_Partition]]) -> Iterator[Text]:
+    """The worst first, each cause once."""
+    unserved, short = defaultdict(list), defaultdict(list)
+    for name, partitions in databases.items():
+        for partition in partitions:
+            state = partition.state
+            if partition.master is None:
+                unserved[name, " or ".join(state.in_sync or state.replicas)].append(state.partition)
+            else:
+                for node in partition.lagging:
+                    short[name, node].append(state.partition)
+    for (name, awaited), numbers in unserved.items():
+        yield _text(f"{name}: no master for {_which(numbers)}; waiting for {awaited}.", "bold red")
+    for node_state in nodes:
+        if not node_state.live:
+            yield _text(f"{node_state.name} is down ({node_state.url}).", "red")
+    for (name, node), numbers in short.items():
+        yield _text(f"{name}: {node} is not in sync for {_which(numbers)}.", "yellow")
+
+
+def _nodes(cluster: Cluster, partitions: list[_Partition]) -> RenderableType:
+    rows = [
+        [
+            _text(node.name),
+            _state(node),
+            _text(node.url),
+            _text(node.zone or ""),
+            *_shares(node.name, partitions),
+            _text("controller" if node.name == cluster.controller else ""),
+        ]
+        for node in cluster.nodes
+    ]
+    return _table(["node", "state", "url", "zone", "masters", "slaves", "lagging", ""], rows)
+
+
+def _state(node: NodeState) -> Text:
+    if not node.live:
+        return _text("down", "bold red")
+    if node.leaving or node.draining:
+        return _text("leaving" if node.leaving else "draining", "yellow")
+    return _text("live", "green")
+
+
+def _shares(node: str, partitions: list[_Partition]) -> list[Text]:
+    lagging = sum(node in p.lagging for p in partitions)
+    return [
+        _text(str(sum(node == p.master for p in partitions))),
+        _text(str(sum(node in p.slaves for p in partitions))),
+        _text(str(lagging), "yellow" if lagging else ""),
+    ]
+
+
+def _partitions(partitions: list[_Partition]) -> RenderableType:
+    rows = [
+        [
+            _text(str(p.state.partition)),
+            _text("unknown" if p.state.scn is None else describe_scn(p.state.scn)),
+            _text(p.master) if p.master else _text("none", "bold red"),
+            _text(" ".join(p.slaves)),
+            _text(" ".join(p.lagging), "yellow"),
+        ]
+        for p in partitions
+    ]
+    return _table(["partition", "SCN", "master", "in sync", "lagging"], rows)
+
+
+def _overview(partitions: list[_Partition]) -> Iterator[RenderableType]:
+    """A character for each partition, each node's masters, and the worst partitions in full."""
+    for start in range(0, len(partitions), _MAP_WIDTH):
+        marks = (partition.mark for partition in partitions[start : start + _MAP_WIDTH])
+        yield Text.assemble((f"{start:6}  ", "dim"), *marks)
+    yield _text("        . in sync   ! a replica lags   X no master   (--all lists each)", "dim")
+    mastered = defaultdict(list)
+    for partition in partitions:
+        if partition.master:
+            mastered[partition.master].append(partition.state.partition)
+    rows = [[_text(node), _text(_which(numbers))] for node, numbers in sorted(mastered.items())]
+    yield from ("", _table(["master", "of"], rows))
+    troubled = [p for p in partitions if p.master is None or p.lagging]
+    if troubled:
+        troubled.sort(key=lambda p: (p.master is not None, len(p.slaves)))
+        yield from ("", _partitions(troubled[: _LISTED_PARTITIONS // 2]))
+
+
+def _which(numbers: Sequence[int]) -> str:
+    """Such as "5 partitions (0-3, 7)"."""
+    if len(numbers) == 1:
+        return f"partition {numbers[0]}"
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda at: at[1] - at[0])]
+    ranges = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+    more = ", ..." if len(ranges) > _NAMED_RANGES else ""
+    return f"{counted(len(numbers), 'partition')} ({', '.join(ranges[:_NAMED_RANGES])}{more})"
+
+
+def _table(headers: Iterable[str], rows: list[list[Text]]) -> RenderableType:
+    """Leaves out the columns that are empty."""
+    used = [any(cell.plain for cell in column) for column in zip(*rows, strict=True)]
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for header in compress(headers, used):
+        table.add_column(header, overflow="fold")
+    for row in rows:
+        table.add_row(*compress(row, used))
+    return Padding.indent(table, 2)
+
+
+def _heading(title: str, detail: str) -> Text:
+    return Text.assemble("\n", _text(title, "bold"), f", {detail}")
+
+
+def _text(text: str, style: str = "") -> Text:
+    """A plain string would be read as markup."""
+    return Text(printable(text), style)

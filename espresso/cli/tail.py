@@ -1,0 +1,67 @@
+"""`espresso tail`."""
+
+import asyncio
+import select
+import sys
+from collections.abc import Iterator
+from contextlib import aclosing, suppress
+
+import click
+
+from databus import Batch, Consumer, SnapshotRows, TableDropped, Transaction
+from espresso.cli.remote import names, with_client
+from espresso.cli.terminal import print_json
+from espresso.client import Client
+from espresso.model.errors import Unavailable
+
+
+@click.command()
+@click.argument("database")
+@click.option("--since", default="start", show_default=True, help="start, now or a cursor.")
+@click.option("--tables", type=names, metavar="A,B", help="Only the changes of these tables.")
+@click.option("--before", is_flag=True, help="Add what each change replaced, where it is kept.")
+@click.option("--follow/--no-follow", default=True, help="Wait for more, or end once caught up.")
+@with_client
+async def tail(
+    client: Client, database: str, since: str, tables: list[str] | None, before: bool, follow: bool
+) -> None:
+    """Print a database's changes as JSON Lines, until Ctrl-C."""
+    consumer = Consumer(client, database, since=since, tables=tables, before=before, follow=follow)
+    try:
+        with suppress(asyncio.CancelledError):
+            await _print_changes(consumer)
+    except BrokenPipeError:
+        return  # No cursor: it is not known how much the reader took.
+    except Unavailable:
+        _tell_cursor(consumer)
+        raise
+    _tell_cursor(consumer)
+
+
+async def _print_changes(consumer: Consumer) -> None:
+    async with aclosing(aiter(consumer)) as batches:
+        async for batch in batches:
+            print_json(_lines(batch))
+            if _has_reader_left():
+                raise BrokenPipeError
+
+
+def _lines(batch: Batch) -> Iterator[object]:
+    for event in batch.events:
+        match event:
+            case Transaction() | SnapshotRows():
+                yield from event.changes
+            case TableDropped(table=table, partition=partition, scn=scn):
+                yield {"op": "drop_table", "table": table, "partition": partition, "scn": scn}
+
+
+def _has_reader_left() -> bool:
+    """Lets `tail | head` end on a quiet database, where there is no next write to fail."""
+    output = select.poll()
+    output.register(sys.stdout, 0)
+    return any(events & (select.POLLERR | select.POLLHUP) for _, events in output.poll(0))
+
+
+def _tell_cursor(consumer: Consumer) -> None:
+    if consumer.cursor not in ("start", "now"):
+        click.echo(f"To go on from here: --since {consumer.cursor}", err=True)

@@ -1,0 +1,52 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.servers import ESPRESSO
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+class Commands:
+    """Runs `espresso` against one server, in a folder of the test's own."""
+
+    def __init__(self, url, folder):
+        self.options = {"cwd": folder, "env": {**os.environ, "ESPRESSO_URL": url}}
+
+    def __call__(self, *arguments, status=0, input=""):
+        done = subprocess.run(
+            [*ESPRESSO, *map(str, arguments)],
+            input=input,
+            capture_output=True,
+            encoding="utf-8",
+            **self.options,
+        )
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def refusal(self, *arguments, input=""):
+        """The one line with which the command failed."""
+        (line,) = self(*arguments, status=1, input=input).stderr.splitlines()
+        return line
+
+    def start(self, *arguments, **streams):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        return subprocess.Popen(
+            [*ESPRESSO, *map(str, arguments)], **pipes | streams, **self.options
+        )
+
+
+@pytest.fixture
+def espresso(server, tmp_path):
+    return Commands(server.url, tmp_path)
+
+
+@pytest.fixture
+def samples():
+    folder = CHECKOUT / os.environ.get("SAMPLE_DATA", "../shared/data")
+    if not folder.is_dir():
+        pytest.skip("no sample data: set SAMPLE_DATA to a folder with chinook/ and avro/")
+    return folder
