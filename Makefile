@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up test lint
+.PHONY: up test bench lint
 
 up: .venv/.runtime
 	@$(BIN)/espresso up
 
 test: lint
 	$(BIN)/pytest -n 2
+
+bench: .venv/.runtime
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""Load generators and consumers. Each treats every system alike."""

@@ -1,0 +1,46 @@
+"""Closed-loop HTTP load: each connection sends its next request when the last is answered."""
+
+import json
+from pathlib import Path
+
+from benchmarks import BenchmarkError
+from benchmarks.documents import STRIDE
+from benchmarks.load.http import KEY, Request
+from benchmarks.results import Figures
+from benchmarks.workspace import Workspace
+
+_SCRIPT = Path(__file__).with_name("wrk.lua")
+
+
+def run(
+    workspace: Workspace,
+    request: Request,
+    numbers: range,
+    *,
+    at_random: bool,
+    seconds: int,
+    connections: int,
+) -> Figures:
+    template = workspace.path("request")
+    template.write_bytes(request.data)
+    command = [
+        *("wrk", "--threads=1", f"--connections={connections}", f"--duration={seconds}s"),
+        # wrk leaves an answer that is later than its timeout out of the latencies.
+        *(f"--timeout={2 * seconds}s", f"--script={_SCRIPT}", f"http://127.0.0.1:{request.port}"),
+        *("--", template, KEY, STRIDE, numbers.start, len(numbers)),
+        "random" if at_random else "in-turn",
+    ]
+    with workspace.notes.generating_load("wrk"):
+        output = workspace.run("wrk", command)
+    summary = json.loads(output.splitlines()[-1])
+    succeeded = summary["answered"] - summary["refused"]
+    if not succeeded:
+        raise BenchmarkError(f"No request succeeded: {request.data[:60]!r}\n{output}")
+    rate = succeeded / (summary["duration_us"] / 1e6)
+    return {
+        "succeeded": succeeded,
+        "rate": rate,
+        "mean_ms": 1000 * connections / rate,
+        "p99_ms": summary["p99_us"] / 1000,
+        "errors": summary["refused"] + summary["broken"],
+    }

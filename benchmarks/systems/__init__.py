@@ -1,0 +1,1 @@
+"""Espresso and its peers, each started on its defaults."""
