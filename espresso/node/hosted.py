@@ -54,6 +54,8 @@ class HostedReplica:
         self.resources = resources
         self.applied = Signal()
         self.is_closed = False
+        self.drops_logged = (0, 0)
+        """The generation in which this was master, and how many drops its log then held."""
         self._loop = asyncio.get_running_loop()
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = 0.0

@@ -103,6 +103,8 @@ class Node:
                 hosted = self._hosted(database).replica(request.partition)
                 return await verifying.checksum(hosted, request.scn, database.catalog.dropped)
             case requests.Refresh():
+                if database.catalog.dropped and (here := self.databases.get(database.id)):
+                    await writing.commit_drops(here.replicas.values())
                 return None
 
     def on_note(self, node: str, note: Replicate) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from espresso.model.entries import ANSWERS, Row
 from espresso.model.errors import DiskFull, NotReady, OutcomeUnknown, Overloaded
@@ -19,6 +19,8 @@ async def write(hosted: HostedReplica, batch: WriteBatch) -> list[Result]:
         await hosted.resources.pacer.turn()
     if hosted.log.size >= hosted.shelf.overlay_bytes:
         await _wait_for_room(hosted)
+    # A new table may have a dropped one's name, and consumers must hear of the drop first.
+    log_drops(hosted)
     # No await from here to the append: what was judged is still so when it is logged.
     master = _writable_master(hosted)
     if hosted.shelf.store.is_nearly_full() and _takes_space(batch):
@@ -38,11 +40,23 @@ async def write(hosted: HostedReplica, batch: WriteBatch) -> list[Result]:
 
 def log_drops(hosted: HostedReplica) -> None:
     """If this is a master that can, logs the tables that have been dropped."""
-    master = hosted.replica.master
-    if master and not master.obstacle():
+    catalog = hosted.resources.view.current(hosted.shelf.database).catalog
+    master, drops = hosted.replica.master, (hosted.log.generation, len(catalog.dropped))
+    if hosted.drops_logged != drops and master and not master.obstacle():
         decision = decide_drops(_Rows(hosted), _context(hosted))
         if decision.changes:
             master.append(decision.changes, decision.time, hosted.resources.view.datacenter)
+        hosted.drops_logged = drops
+
+
+async def commit_drops(replicas: Iterable[HostedReplica]) -> None:
+    """So that a stream begun after a drop was answered shows it."""
+    commits = []
+    for hosted in replicas:
+        log_drops(hosted)
+        if master := hosted.replica.master:
+            commits.append(outcome(master.when_committed))
+    await asyncio.gather(*commits)
 
 
 def master_of(hosted: HostedReplica) -> Master:
