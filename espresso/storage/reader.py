@@ -9,13 +9,14 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 import aiosqlite
 from msgspec import Struct, json, msgpack
 
 from espresso.model.entries import ANSWERS, Entry, Row
-from espresso.model.errors import NotReady
+from espresso.model.errors import NotReady, SetupError
 
 _ROW = "tbl, rows.key, schema, body, version, expires"
 _LOG_PAGE_ENTRIES = 500
@@ -83,22 +84,23 @@ class Frozen:
 
 
 class Reader:
-    def __init__(self, uri: str, points: sqlite3.Connection, scans: aiosqlite.Connection) -> None:
+    def __init__(
+        self, path: Path, uri: str, points: sqlite3.Connection, scans: aiosqlite.Connection
+    ) -> None:
+        self._path = path
         self._uri = uri
         self._points = points
         self._scans = scans
         self.is_closed = False
 
     def row(self, replica: int, table: int, key: bytes) -> Row | None:
-        found = self._points.execute(
-            f"SELECT {_ROW} FROM rows WHERE replica = ? AND tbl = ? AND key = ?",
-            (replica, table, key),
-        ).fetchall()
+        sql = f"SELECT {_ROW} FROM rows WHERE replica = ? AND tbl = ? AND key = ?"
+        found = self._fetch_now(sql, replica, table, key)
         return Row(*found[0]) if found else None
 
     def answers(self, key: bytes) -> list[Row]:
         sql = f"SELECT {_ROW} FROM rows WHERE tbl = {ANSWERS} AND key = ?"
-        return [Row(*values) for values in self._points.execute(sql, (key,)).fetchall()]
+        return [Row(*values) for values in self._fetch_now(sql, key)]
 
     async def page(
         self,
@@ -167,4 +169,19 @@ class Reader:
     async def _fetch(self, sql: str, **parameters: object) -> list[Any]:
         if self.is_closed:
             raise NotReady("is on a node that is closing the database")
-        return list(await self._scans.execute_fetchall(sql, parameters))
+        try:
+            return list(await self._scans.execute_fetchall(sql, parameters))
+        except sqlite3.DatabaseError as error:
+            raise self._unreadable(error) from error
+
+    def _fetch_now(self, sql: str, *parameters: object) -> list[Any]:
+        try:
+            return self._points.execute(sql, parameters).fetchall()
+        except sqlite3.DatabaseError as error:
+            raise self._unreadable(error) from error
+
+    def _unreadable(self, error: sqlite3.DatabaseError) -> SetupError:
+        return SetupError(
+            f"Cannot read the data file {self._path}: {error}. Check the disk; if the file is "
+            "damaged, stop the node and put a good copy in its place."
+        )

@@ -48,11 +48,13 @@ class Store:
         self._queue: deque[tuple[Sequence[Step], int, Callable[[], object]]] = deque()
         self._has_work = asyncio.Event()
         self._space_checked_at = 0.0
+        self._unchecked_bytes = 0
         self._is_nearly_full = False
 
     def submit(self, work: Sequence[Step], size: int, done: Callable[[], object]) -> None:
         """`size` is roughly the bytes to be written. Callers bound what they have under way."""
         self._queue.append((work, size, done))
+        self._unchecked_bytes += size
         self._has_work.set()
 
     async def write(self, work: Sequence[Step]) -> None:
@@ -63,10 +65,15 @@ class Store:
     def is_nearly_full(self) -> bool:
         """On a full disk even deletes and checkpoints fail, so writes must stop short of it."""
         now = time.monotonic()
-        if now - self._space_checked_at > _SPACE_CHECK_SECONDS:
+        if (
+            now - self._space_checked_at > _SPACE_CHECK_SECONDS
+            or self._unchecked_bytes > limits.MIB
+        ):
             usage = shutil.disk_usage(self._path.parent)
-            self._is_nearly_full = usage.free < min(_RESERVE_BYTES, usage.total // 4)
-            self._space_checked_at = now
+            # The next checkpoint copies the WAL into the file, which may grow by as much.
+            free = usage.free - Path(f"{self._path}-wal").stat().st_size
+            self._is_nearly_full = free < min(_RESERVE_BYTES, usage.total // 4)
+            self._space_checked_at, self._unchecked_bytes = now, 0
         return self._is_nearly_full
 
     async def run(self) -> None:
@@ -133,7 +140,7 @@ async def open_store(path: Path) -> AsyncIterator[Store]:
             points = sqlite3.connect(read_only, uri=True, isolation_level=None)
             stack.enter_context(closing(points))
             scans = aiosqlite.connect(read_only, uri=True, isolation_level=None)
-            reader = Reader(read_only, points, await stack.enter_async_context(scans))
+            reader = Reader(path, read_only, points, await stack.enter_async_context(scans))
         except sqlite3.Error as error:
             raise SetupError(
                 f"Cannot open the data file {path}: {error}. Check its permissions; if it is "
