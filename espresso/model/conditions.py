@@ -20,7 +20,8 @@ def parse_tags(text: str, name: str) -> tuple[str, ...]:
             f"{name} must be * or entity tags with their double quotes, exactly as the ETag "
             f"header gave them, not {text!r:.80}."
         )
-    return tuple(re.findall(_TAG, text))
+    # A header's bytes may be no UTF-8. Such a tag matches nothing, but must cross between nodes.
+    return tuple(re.findall(_TAG, text.encode(errors="replace").decode()))
 
 
 class Conditions(Struct, array_like=True, frozen=True):

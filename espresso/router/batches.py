@@ -113,7 +113,7 @@ class Batches:
 
         await gather(write(partition, share) for partition, share in shares.items())
         problems = [result.problem for result in results.values() if result.problem]
-        reused = [p for p in problems if p["code"] == IdempotencyKeyReused.code]
+        reused = [r.problem for r in results.values() if r.problem and _is_reuse(r)]
         if reused and len(problems) == len(results) and all(p["status"] < 500 for p in problems):
             return problem(reused[0])
         described = [_described(results[index], with_scn=True) for index in range(len(results))]
@@ -133,7 +133,7 @@ class Batches:
                 partition = partition_of(key[0], database.partitions)
                 shares.setdefault(partition, []).append((index, table, key))
             except Refused as error:
-                results[index] = error.to_problem()
+                results[index] = {**error.to_problem(), "key": item.key}
             await _yield_now_and_then(index)
         size = 0
 
@@ -182,6 +182,8 @@ class Batches:
                 if isinstance(error, OutcomeUnknown):
                     error = Unavailable("Not tried, as an earlier operation got no answer. Retry.")
                 results += [Result.failure(error)] * (len(operations) - len(results))
+            if _is_reuse(results[-1]):
+                results += results[-1:] * (len(operations) - len(results))
         return results
 
 
@@ -189,7 +191,7 @@ async def _operations(
     request: web.Request, what: str, most_bytes: int, most: int
 ) -> tuple[bytes, list[_Operation]]:
     parsing.parameters(request)
-    parsing.refuse_conditions(request)
+    parsing.refuse_conditions(request, "Give each operation its own if_match or if_none_match.")
     body = await parsing.body(request, most_bytes, what)
     operations = parsing.json_object(body, _Operations).operations
     _require_at_most(operations, most, what, "operations")
@@ -209,10 +211,10 @@ def _address(database: Database, item: _Address, version: int | None) -> tuple[T
 
 def _operation(database: Database, item: _Operation, version: int | None) -> Operation:
     table, key = _address(database, item, version)
-    needs_document = item.op not in ("delete", "check")
-    if needs_document != (len(item.document) > 0):
+    document, needs_document = bytes(item.document), item.op not in ("delete", "check")
+    if needs_document == (document in (b"", b"null")):
         raise BadRequest(f"'{item.op}' {'needs a' if needs_document else 'takes no'} document.")
-    if len(item.document) > limits.DOCUMENT_BYTES:
+    if len(document) > limits.DOCUMENT_BYTES:
         most = limits.describe_size(limits.DOCUMENT_BYTES)
         raise TooLarge(f"A document may be {most} at most. Split it up.")
     conditions = None
@@ -221,7 +223,7 @@ def _operation(database: Database, item: _Operation, version: int | None) -> Ope
             None if item.if_match is None else parse_tags(item.if_match, "if_match"),
             None if item.if_none_match is None else parse_tags(item.if_none_match, "if_none_match"),
         )
-    return Operation(item.op, table.id, key, bytes(item.document), conditions, version)
+    return Operation(item.op, table.id, key, document, conditions, version)
 
 
 def _require_same_first_part(first: Key, key: Key) -> None:
@@ -230,6 +232,10 @@ def _require_same_first_part(first: Key, key: Key) -> None:
             f"All keys in a transaction must share their first part, here {first[0]!r:.80}. "
             "For unrelated keys, use _bulk."
         )
+
+
+def _is_reuse(result: Result) -> bool:
+    return result.problem is not None and result.problem["code"] == IdempotencyKeyReused.code
 
 
 def _naming_operation(details: dict[str, Any]) -> dict[str, Any]:

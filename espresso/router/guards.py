@@ -8,38 +8,30 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler, Middleware
 from yarl import URL
 
-from espresso.model import limits
 from espresso.model.errors import (
     BadRequest,
     EspressoError,
     Forbidden,
     MethodNotAllowed,
     NotFound,
-    Overloaded,
 )
+from espresso.router.budget import SHARE, Budget, Share
 from espresso.router.responses import problem
-
-_BODIES_BYTES = 4 * limits.BULK_BYTES
-"""The most that all requests under way may hold."""
 
 _log = logging.getLogger(__name__)
 
 
 def guard(advertised_host: str) -> Middleware:
-    held_bytes = 0
+    budget = Budget()
 
     @web.middleware
     async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
-        nonlocal held_bytes
-        size = _body_bound(request)
-        held_bytes += size
+        share = request[SHARE] = Share(budget)
         try:
             _require_local(request, advertised_host)
             path = request.rel_url.raw_path
             if path.endswith("/") and path != "/":
                 raise BadRequest("The path ends in a slash. Leave it out; no key part is empty.")
-            if size and held_bytes > _BODIES_BYTES:
-                raise Overloaded("The node is busy with other large requests. Retry shortly.")
             return await handler(request)
         except EspressoError as error:
             return problem(error.to_problem())
@@ -57,7 +49,7 @@ def guard(advertised_host: str) -> Middleware:
             failure = EspressoError("The server met an error. Its log has the cause.")
             return problem(failure.to_problem())
         finally:
-            held_bytes -= size
+            share.give_back()
 
     return middleware
 
@@ -67,16 +59,6 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
-
-
-def _body_bound(request: web.Request) -> int:
-    if not request.body_exists:
-        return 0
-    size = request.content_length
-    if size is None or hdrs.CONTENT_ENCODING in request.headers:
-        is_batch = "/_" in request.rel_url.raw_path
-        return limits.BULK_BYTES if is_batch else limits.DOCUMENT_BYTES
-    return min(size, limits.BULK_BYTES)
 
 
 def _require_local(request: web.Request, advertised_host: str) -> None:

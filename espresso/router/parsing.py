@@ -21,6 +21,7 @@ from espresso.model.errors import (
     TooLarge,
     UnsupportedMediaType,
 )
+from espresso.router.budget import SHARE
 from espresso.writes import Idempotency
 
 SCHEMA_VERSION = "Espresso-Schema-Version"
@@ -102,12 +103,9 @@ def conditions(request: web.Request) -> Conditions | None:
     )
 
 
-def refuse_conditions(request: web.Request) -> None:
+def refuse_conditions(request: web.Request, advice: str) -> None:
     if conditions(request):
-        raise BadRequest(
-            "Condition headers apply to one document. Here, give each operation its own "
-            "if_match or if_none_match."
-        )
+        raise BadRequest(f"Condition headers apply only to one document. {advice}")
 
 
 def idempotency(request: web.Request, body: bytes, *context: object) -> Idempotency | None:
@@ -133,13 +131,13 @@ async def body(request: web.Request, most: int, what: str) -> bytes:
     encoding = request.headers.get(hdrs.CONTENT_ENCODING, "identity").lower()
     if encoding not in ("identity", "gzip"):
         raise UnsupportedMediaType(f"Send the body plain or as gzip, not as {encoding!r:.80}.")
-    content = request.content
     try:
-        data = content.read_nowait() if content.is_eof() else await _receive(request, most)
+        data = await _receive(request, most)
     except (TimeoutError, ConnectionError, web.RequestPayloadError) as error:
         raise BadRequest("The request's body did not arrive whole. Send it again.") from error
     if encoding == "gzip" and len(data) <= most:
         data = _gunzip(data, most)
+        request[SHARE].take(len(data))
     if len(data) > most:
         raise _too_large(most, what)
     return data
@@ -159,11 +157,16 @@ def json_object(data: bytes, shape: type[Shape]) -> Shape:
 
 
 async def _receive(request: web.Request, most: int) -> bytes:
-    chunks, size = [], 0
+    content, share = request.content, request[SHARE]
+    if content.is_eof():
+        data = content.read_nowait()
+        share.take(len(data))
+        return data
+    chunks = []
     async with asyncio.timeout(_BODY_SECONDS):
-        while size <= most and (chunk := await request.content.readany()):
+        while share.size <= most and (chunk := await content.readany()):
+            share.take(len(chunk))
             chunks.append(chunk)
-            size += len(chunk)
     return b"".join(chunks)
 
 

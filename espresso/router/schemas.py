@@ -15,6 +15,7 @@ from espresso.router.responses import answer
 
 _BODY_BYTES = 4 * limits.SCHEMA_BYTES
 """Leaves room for indentation; the schema's own limit applies to its compact form."""
+_NO_ETAG = "A definition has no ETag or date, so leave them out."
 
 
 class Schemas:
@@ -55,6 +56,7 @@ class Schemas:
 
     async def put_database(self, request: web.Request) -> web.Response:
         parsing.parameters(request)
+        parsing.refuse_conditions(request, _NO_ETAG)
         _, name = parsing.segments(request)
         body = await parsing.body(request, _BODY_BYTES, "A database's definition")
         settings = parsing.json_object(body or b"{}", DatabaseSettings)
@@ -63,6 +65,7 @@ class Schemas:
 
     async def put_table(self, request: web.Request) -> web.Response:
         given = parsing.parameters(request, ("force", "dry_run"))
+        parsing.refuse_conditions(request, _NO_ETAG)
         force, dry_run = parsing.flag(given, "force"), parsing.flag(given, "dry_run")
         _, database, name = parsing.segments(request)
         body = await parsing.body(request, _BODY_BYTES, "A table's definition")
@@ -75,6 +78,7 @@ class Schemas:
 
     async def delete(self, request: web.Request) -> web.Response:
         parsing.parameters(request)
+        parsing.refuse_conditions(request, _NO_ETAG)
         if not self._allow_delete:
             raise Forbidden(
                 "Deleting a database or table erases its data, so it is off. "

@@ -26,6 +26,8 @@ class Encoded:
 
     schema_id: int
     body: bytes
+    json_size: int = 0
+    """Known only of a document that has just been written."""
 
 
 class SchemaHistory:
@@ -137,9 +139,9 @@ class SchemaHistory:
         return self._replace(stored, document, schema)
 
     def _replace(self, stored: Encoded | None, document: Document, schema: Schema) -> Encoded:
-        body = schema.encode(document)
+        body, json_size = schema.encode_sized(document)
         if stored is None or not self._is_newer(stored.schema_id, schema.id):
-            return Encoded(schema.id, body)
+            return Encoded(schema.id, body, json_size)
         own = self.schema(self.version_of(stored.schema_id))
         try:
             carried = self._converter.carry(
@@ -151,8 +153,8 @@ class SchemaHistory:
                     f"The stored document is in version {self.version_of(own.id)}, and has fields "
                     "that this write would lose unless it fits that version. Write under it. "
                 ) from None
-            return Encoded(schema.id, body)
-        return Encoded(own.id, own.encode(carried))
+            return Encoded(schema.id, body, json_size)
+        return Encoded(own.id, *own.encode_sized(carried))
 
     def _is_newer(self, schema_id: int, other_id: int) -> bool:
         return schema_id != other_id and self.version_of(schema_id) > self.version_of(other_id)

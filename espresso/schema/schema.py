@@ -59,8 +59,13 @@ class Schema:
         return KeyShape(tuple(names), tuple(map(self._key_type, names)))
 
     def encode(self, document: object) -> bytes:
+        return self.encode_sized(document)[0]
+
+    def encode_sized(self, document: object) -> tuple[bytes, int]:
+        """The Avro bytes, and the size of the JSON that they are read back as."""
+        out = Output()
         try:
-            return self._write(document, Output())
+            return self._write(document, out), out.returned_size
         except Misfit as misfit:
             raise misfit.refusal() from None
 

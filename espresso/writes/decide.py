@@ -28,7 +28,7 @@ class Rows(Protocol):
 @dataclass(frozen=True, slots=True)
 class Decision:
     results: list[Result]
-    """One per operation that was dealt with; or, for a refused transaction, its one failure."""
+    """One per operation that was dealt with; or, for a batch refused whole, its one failure."""
     changes: tuple[Change, ...] = ()
     time: int = 0
 
@@ -43,8 +43,7 @@ def decide(batch: WriteBatch, rows: Rows, context: Context) -> Decision:
             if idempotency.start == 0:
                 recall(idempotency, rows.answers_nearby(key), context.clock)
         except IdempotencyKeyReused as error:
-            refused = 1 if batch.atomic else len(batch.operations)
-            return Decision([Result.failure(error, context.last_scn)] * refused)
+            return Decision([Result.failure(error, context.last_scn)])
 
     draft = Draft(context, rows.latest)
     if batch.atomic:

@@ -31,7 +31,9 @@ class Draft:
         self.time = max(context.clock, context.last_time + 1)
         self.changes: dict[tuple[int, bytes], Change] = {}
         self.written_bytes = 0
+        """As stored or as streamed, whichever is more: a few bytes of Avro can be much JSON."""
         self.before_bytes = 0
+        self._sizes: dict[tuple[int, bytes], int] = {}
 
     def touches(self, operation: Operation) -> bool:
         return (operation.table, encode_key(operation.key)) in self.changes
@@ -64,13 +66,8 @@ class Draft:
         else:
             expires = self.time + limits.TOMBSTONE_SECONDS * 1_000_000
             changed = Row(table.id, key, 0, None, version, expires)
-        if earlier:
-            self._count(earlier, -1)
-            before = earlier.before
-        else:
-            before = row if current and table.before_images else None
-        change = self.changes[table.id, key] = Change(changed, before)
-        self._count(change, +1)
+        before = row if current and table.before_images else None
+        self._keep(Change(changed, earlier.before if earlier else before), written)
 
         scn = self._context.last_scn + 1
         if written is None:
@@ -78,10 +75,13 @@ class Draft:
         schema_version = operation.schema_version or len(table.schemas.schemas)
         return Result(200 if current else 201, scn, operation.key, version, schema_version)
 
-    def _count(self, change: Change, sign: int) -> None:
-        self.written_bytes += sign * len(change.row.body or b"")
-        if change.before:
-            self.before_bytes += sign * len(change.before.body or b"")
+    def _keep(self, change: Change, written: Encoded | None) -> None:
+        place = change.row.table, change.row.key
+        if change.before and place not in self.changes:
+            self.before_bytes += len(change.before.body or b"")
+        size = max(len(written.body), written.json_size) if written else 0
+        self.written_bytes += size - self._sizes.get(place, 0)
+        self.changes[place], self._sizes[place] = change, size
 
 
 def _document(table: Table, operation: Operation, current: Encoded | None) -> Encoded:
