@@ -51,8 +51,12 @@ class Feed:
                     self.confirmed_at = time.monotonic()
                     self.changed.fire()
         except EspressoError as error:
-            self.failure = error
-            self.changed.fire()
+            self.fail(error)
+
+    def fail(self, error: EspressoError) -> None:
+        """Ends the streams that follow this feed."""
+        self.failure = error
+        self.changed.fire()
 
     async def _follow_masters(self) -> None:
         view = self._gateway.view

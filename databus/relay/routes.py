@@ -16,7 +16,7 @@ from espresso.cluster.database import Database
 from espresso.cluster.gateway import Gateway
 from espresso.concurrency import Background
 from espresso.model import limits
-from espresso.model.errors import BadRequest, EspressoError, Overloaded
+from espresso.model.errors import BadRequest, EspressoError, Overloaded, Unavailable
 from espresso.model.partitions import Position
 from espresso.router import parsing
 
@@ -49,13 +49,15 @@ class Relay:
         """Streams never end by themselves. Their consumers go on from a checkpoint elsewhere."""
         for connection in list(self._connections):
             connection.close()
+        for feed, _ in self._feeds.values():
+            feed.fail(Unavailable("This node is stopping. Go on from the last checkpoint."))
 
     async def changes(self, request: web.Request) -> web.StreamResponse:
         options = await _options(request)
         if len(self._connections) >= _MOST_STREAMS:
             raise Overloaded(f"This node already serves {_MOST_STREAMS:,} streams. Use another.")
+        tables = _tables(options.tables)
         database = await self._database(parsing.segments(request)[0], options.tables or [])
-        tables = None if options.tables is None else frozenset(options.tables)
         heads = await self._gateway.heads(database, _partitions(database, options.partitions))
         places = _places(database, options, tables, heads)
         selection = Selection(tables, options.before, options.bootstrap)
@@ -132,6 +134,14 @@ async def _options(request: web.Request) -> _Options:
             for text in given["partitions"].split(",")
         ]
     return options
+
+
+def _tables(chosen: list[str] | None) -> frozenset[str] | None:
+    if chosen is None:
+        return None
+    if not (chosen and all(chosen)):
+        raise BadRequest("Name one or more tables, or leave 'tables' out for all of them.")
+    return frozenset(chosen)
 
 
 def _partitions(database: Database, chosen: list[int] | None) -> list[int]:

@@ -100,8 +100,15 @@ class Stream:
             if place is None:
                 self._pending.append(lines.empty_snapshot(partition, head.history))
                 place = self._places[partition] = Position(head.history, 0)
+            try:
+                entries = await self._next_entries(partition, place, head.scn)
+            except HistoryChanged:
+                if place.scn == 0:
+                    raise  # The heads are out of date, so starting over would end here again.
+                self._start_over(partition)
+                continue
             rendition = self._rendition(self._gateway.view.current(self._database.id))
-            for buffered in await self._next_entries(partition, place, head.scn):
+            for buffered in entries:
                 if rendition not in buffered.renditions and _is_newer(buffered.entry, rendition):
                     rendition = self._rendition(await self._gateway.view.refresh(self._database.id))
                 self._pending.append(data := self._buffer.render(partition, buffered, rendition))
