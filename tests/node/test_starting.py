@@ -1,0 +1,190 @@
+"""What keeps a node from starting is said in one line, and harms nothing."""
+
+import asyncio
+import json
+import shutil
+import signal
+from contextlib import aclosing
+
+import aiohttp
+import pytest
+
+from tests.api import promises
+from tests.api.helpers import cursor_now, is_caught_up, load, of_type, put, read_until, refused
+from tests.node.helpers import data_file, query, refusal_to_start
+from tests.support.servers import Http, Server
+
+PAGE = 4096
+
+
+@pytest.fixture(scope="module")
+def stopped(tmp_path_factory):
+    async def fill():
+        async with Http(server.url) as http:
+            db = await http.create_database(partitions=2)
+            await load(http, db, (put(f"m{n}", n, "x" * 500) for n in range(200)))
+            # A list waits until the rows are in the file, and not only in its log.
+            assert len(await http.list_all(f"/{db}/messages")) == 200
+
+    with Server(tmp_path_factory.mktemp("stopped") / "data") as server:
+        asyncio.run(fill())
+        assert server.stop() == 0
+    return server
+
+
+@pytest.fixture
+def copy(stopped, tmp_path):
+    """A node that is not running, with data."""
+    return Server(shutil.copytree(stopped.data, tmp_path / "data"))
+
+
+def overwrite(file, start, data):
+    content = bytearray(file.read_bytes())
+    content[start : start + len(data)] = data
+    file.write_bytes(content)
+
+
+def damage_table(file, name):
+    ((root,),) = query(file, "SELECT rootpage FROM sqlite_schema WHERE name = ?", name, mode="rw")
+    overwrite(file, (root - 1) * PAGE, b"\xa5" * PAGE)
+
+
+def newer_owner(file):
+    file.write_text(json.dumps({**json.loads(file.read_text()), "format": 99}))
+
+
+DAMAGE = {
+    "garbage": lambda file: overwrite(file, 0, b"garbage!" * 20),
+    "cut short": lambda file: file.write_bytes(file.read_bytes()[: file.stat().st_size // 2]),
+    "emptied": lambda file: file.write_bytes(b""),
+    "bad page": lambda file: damage_table(file, "replicas"),
+    "foreign": lambda file: query(file, "PRAGMA application_id = 7", mode="rw"),
+    "newer": lambda file: query(file, "PRAGMA user_version = 99", mode="rw"),
+    "newer owner": newer_owner,
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        *(("data", kind) for kind in ("garbage", "cut short", "bad page", "foreign", "newer")),
+        *(("coordinator.sqlite", kind) for kind in ("garbage", "newer")),
+        *(("node.json", kind) for kind in ("emptied", "newer owner")),
+    ],
+)
+def test_a_damaged_or_newer_file_is_named_and_left_as_it_is(copy, name, damage):
+    file = data_file(copy) if name == "data" else copy.data / name
+    DAMAGE[damage](file)
+    before = file.read_bytes(), data_file(copy).read_bytes()
+    message = refusal_to_start(copy.data)
+    assert file.name in message
+    assert ("format 99" in message) == damage.startswith("newer")
+    assert (file.read_bytes(), data_file(copy).read_bytes()) == before
+
+
+async def test_damage_that_a_request_finds_is_named_without_a_traceback(copy):
+    damage_table(data_file(copy), "rows")
+    with copy:
+        async with Http(copy.url) as http:
+            (db,) = (await http.get("/_schemas")).json["databases"]
+            for location in ("messages/m1/1", "messages"):
+                answer = await http.get(f"/{db}/{location}")
+                assert data_file(copy).name in answer.json["detail"]
+                assert answer.status == 500
+
+
+def test_a_folder_refuses_another_cluster_and_another_name(copy, tmp_path):
+    other = f"--coordinator={tmp_path / 'other.sqlite'}"
+    assert "another cluster" in refusal_to_start(copy.data, other)
+    assert "'node-1'" in refusal_to_start(copy.data, "--node=other")
+
+
+def test_only_loopback_is_listened_on(tmp_path):
+    assert "loopback" in refusal_to_start(tmp_path / "data", "--listen=0.0.0.0:7799")
+    assert not (tmp_path / "data").exists()
+
+
+def test_a_file_is_no_data_folder(tmp_path):
+    (tmp_path / "file").write_text("kept")
+    assert "data folder" in refusal_to_start(tmp_path / "file")
+    assert (tmp_path / "file").read_text() == "kept"
+
+
+async def test_a_busy_port_or_folder_leaves_its_owner_serving(server, http, db, tmp_path):
+    await http.put(f"/{db}/messages/bob/1", {})
+    message = refusal_to_start(tmp_path / "other", f"--listen=127.0.0.1:{server.port}")
+    assert f"{server.port}: the port is in use" in message
+    assert not (tmp_path / "other").exists()
+    assert f"{server.data} is in use" in refusal_to_start(server.data)
+    assert (await http.put(f"/{db}/messages/bob/1", {})).status == 200
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+async def test_a_signal_ends_the_node_cleanly_though_a_stream_is_open(server, http, db, number):
+    await http.put(f"/{db}/messages/bob/1", {})
+    async with aclosing(http.follow(db)) as stream:
+        await read_until(stream, is_caught_up)
+        assert await asyncio.to_thread(server.stop, number) == 0
+        with pytest.raises(aiohttp.ClientPayloadError):
+            await read_until(stream, lambda line: line["type"] != "checkpoint")
+    # SQLite removes the WAL when its last connection is closed.
+    assert list(data_file(server).parent.iterdir()) == [data_file(server)]
+
+
+async def test_a_cursor_from_beyond_an_older_copy_of_the_folder_is_gone(stopped, copy, tmp_path):
+    with copy:
+        async with Http(copy.url) as http:
+            (db,) = (await http.get("/_schemas")).json["databases"]
+            await http.put(f"/{db}/messages/bob/1", {})
+            cursor = await cursor_now(http, db)
+    with Server(shutil.copytree(stopped.data, tmp_path / "older")) as older:
+        async with Http(older.url) as http:
+            refused(await http.get(f"/{db}/_changes?since={cursor}"), 410, "history_changed")
+            lines = await http.lines(db, since=cursor, bootstrap=True)
+            assert [line["type"] for line in lines].count("snapshot_begin") == 1
+
+
+@pytest.mark.parametrize(
+    "restarts",
+    [
+        pytest.param(0, marks=pytest.mark.xfail(reason="the master reuses its SCNs", strict=True)),
+        1,
+    ],
+)
+async def test_a_cursor_is_not_led_past_what_an_older_data_file_lacks(stopped, copy, restarts):
+    with copy:
+        async with Http(copy.url) as http:
+            (db,) = (await http.get("/_schemas")).json["databases"]
+            await http.put(f"/{db}/messages/bob/1", {})
+            cursor = await cursor_now(http, db)
+            for _ in range(restarts):
+                await copy.restart()
+                await http.list_all(f"/{db}/messages")
+            copy.stop()
+            shutil.copy(data_file(stopped), data_file(copy))
+            await copy.restart()
+            await http.put(f"/{db}/messages/bob/2", {})
+
+            lines = await http.lines(db, since=cursor)
+            assert (of_type("transaction", lines), lines[-1]["code"]) == ([], "history_changed")
+            lines = await http.lines(db, since=cursor, bootstrap=True)
+            promises.bootstrap(lines, await http.list_all(f"/{db}/messages"))
+
+
+async def test_a_lost_data_file_is_not_taken_for_an_empty_database(copy):
+    data_file(copy).unlink()
+    with copy:
+        async with Http(copy.url) as http:
+            refused(await http.get("/_health?ready=true"), 503, "unavailable")
+            (database,) = (await http.get("/_cluster")).json["databases"].values()
+            assert [partition["scn"] for partition in database["partitions"]] == [None, None]
+
+
+async def test_deleting_is_off_unless_asked_for(copy):
+    with copy:
+        async with Http(copy.url) as http:
+            (db,) = (await http.get("/_schemas")).json["databases"]
+            for target in (db, f"{db}/messages"):
+                problem = refused(await http.delete(f"/_schemas/{target}"), 403, "forbidden")
+                assert "--allow-schema-delete" in problem["detail"]
+            assert len(await http.list_all(f"/{db}/messages")) == 200
