@@ -36,12 +36,13 @@ async def export(client: Client, database: str, table: str, file: str, as_json: 
     FILE gets JSON Lines, or Avro if it is named *.avro; a further .gz compresses it.
     Without FILE they go to standard output.
     """
-    if file == "-" and as_json:
+    is_printed = file == "-" or _is_standard_output(Path(file))
+    if is_printed and as_json:
         raise click.UsageError("--json reports on standard output, so name a FILE to export to.")
     definition = await client.table(database, table).definition()
     # Pinned, so that the whole file has one schema even if the table's changes meanwhile.
     source = client.table(database, table, schema_version=definition.version)
-    if file == "-":
+    if is_printed:
         with Meter("Exporting", is_wanted=not sys.stdout.isatty()) as meter:
             await _copy(source, lambda items: print_json(i.document for i in items), meter)
         return
@@ -54,6 +55,11 @@ async def export(client: Client, database: str, table: str, file: str, as_json: 
         print_json([{"exported": exported}])
     else:
         click.echo(f"Exported {counted(exported, 'document')} from {database}/{table}.", err=True)
+
+
+def _is_standard_output(path: Path) -> bool:
+    """/dev/stdout may lead to a file that is being appended to, and must not be replaced."""
+    return path.exists() and os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
 
 
 async def _copy(table: Table, write: _Write, meter: Meter) -> int:

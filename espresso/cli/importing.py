@@ -19,7 +19,7 @@ from espresso.cli.rows import read_rows
 from espresso.cli.terminal import counted, print_json
 from espresso.client import Client, Put, Written
 from espresso.concurrency import Background, background
-from espresso.model.errors import EspressoError, NotFound, Refused
+from espresso.model.errors import EspressoError, NotFound, Refused, SetupError
 
 _REQUESTS_IN_FLIGHT = 4
 
@@ -64,7 +64,11 @@ async def import_(client: Client, database: str, table: str, file: str, as_json:
 
 def _open(file: str) -> BinaryIO:
     """A reader of our own, left open on Ctrl-C: to close it would wait for a blocked read."""
-    return os.fdopen(os.dup(sys.stdin.fileno()), "rb") if file == "-" else Path(file).open("rb")
+    if file != "-":
+        return Path(file).open("rb")
+    if sys.stdin is None:
+        raise SetupError("Standard input is closed. Pipe the rows in, or name a file.")
+    return os.fdopen(os.dup(sys.stdin.fileno()), "rb")
 
 
 class _Loader:

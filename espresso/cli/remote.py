@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import click
-import uvloop
 
 from espresso.cli.serve import option
 from espresso.client.client import DEFAULT_URL, Client
@@ -32,7 +31,7 @@ def with_client(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
                 await command(client, **arguments)
 
         try:
-            uvloop.run(connected())
+            asyncio.run(connected())
         except asyncio.CancelledError:
             raise click.Abort from None
         except BrokenPipeError:

@@ -43,13 +43,12 @@ def key_path(key: Key) -> str:
 def encode(value: object) -> bytes:
     try:
         data = _encode(value)
+        if b"null" in data:  # msgspec's way to write a float that is not finite
+            _require_finite(value)
     except (TypeError, ValueError, RecursionError) as error:
-        if type(error) is ValueError:  # msgspec's way to refuse Decimal("NaN"), with no field named
+        if type(error) is ValueError:  # Its way to refuse Decimal("NaN"), with no field named
             _require_finite(value)
         raise InvalidDocument(f"The document cannot be written as JSON: {error}.") from None
-    # It writes a float that is not finite as null.
-    if b"null" in data:
-        _require_finite(value)
     return data
 
 
@@ -64,7 +63,10 @@ def _key_part(part: object) -> KeyPart:
 
 
 def _require_finite(value: object) -> None:
-    plain = msgspec.to_builtins(value, builtin_types=(Decimal, bytes), enc_hook=_to_plain)
+    def unless_raw(other: object) -> object:
+        return None if isinstance(other, msgspec.Raw) else _to_plain(other)
+
+    plain = msgspec.to_builtins(value, builtin_types=(Decimal, bytes), enc_hook=unless_raw)
     for path in _paths_not_finite(plain):
         field = path.removeprefix(".")
         raise InvalidDocument(

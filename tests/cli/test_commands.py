@@ -44,7 +44,7 @@ async def test_import_reports_each_bad_row_and_takes_the_rest(espresso, http, db
         b'{"mailbox": "bob", "id": 1.0, "reads": 9007199254740993}',
         b"",
         b'{"mailbox": "bob", "id": 2,',
-        b'{"mailbox": "bob", "id": 3, "reads": "many"}',
+        b'{"mailbox": "bob", "id": 3, "reads": null}',
         b'{"mailbox": "bob"}',
         b'{"mailbox": "..", "id": 1}',
         b"[1]",
@@ -109,6 +109,14 @@ async def test_a_failed_export_harms_no_file(espresso, http, db, tmp_path):
 
     espresso("export", db, "messages", "out.jsonl.gz")
     assert json.loads(gzip.decompress((tmp_path / "out.jsonl.gz").read_bytes()))["subject"] == "Hi"
+
+
+async def test_export_to_dev_stdout_appends(espresso, http, db, tmp_path):
+    await http.put(f"/{db}/messages/bob/1", {})
+    (tmp_path / "all.jsonl").write_text("earlier\n")
+    with (tmp_path / "all.jsonl").open("ab") as file:
+        espresso.start("export", db, "messages", "/dev/stdout", stdout=file).communicate()
+    assert (tmp_path / "all.jsonl").read_text().startswith('earlier\n{"mailbox"')
 
 
 async def test_tail_ends_quietly_and_resumes(espresso, http, db):
