@@ -15,7 +15,7 @@ from yarl import URL
 
 from databus.relay import Relay
 from espresso import transport
-from espresso.cli.settings import COORDINATOR_FILE, Address, Settings, Stopping
+from espresso.cli.settings import COORDINATOR_FILE, REMOVED_FILE, Address, Settings, Stopping
 from espresso.cluster.controller import Controller
 from espresso.cluster.definitions import Definitions
 from espresso.cluster.gateway import Gateway
@@ -66,7 +66,7 @@ async def serve(settings: Settings, stopping: Stopping) -> None:
         await registration.claim(patience=1.5 * _SESSION_SECONDS if settings.zookeeper else 0.3)
         if folder.owner() is None:
             folder.set_owner(owner)
-        tasks.start(_stay_registered(registration, stopping))
+        tasks.start(_stay_registered(registration, folder, stopping))
 
         peers = transport.Peers(identity.cluster, owner.node, session, tasks)
         node = Node(folder, view, peers, registration)
@@ -96,8 +96,12 @@ async def serve(settings: Settings, stopping: Stopping) -> None:
             await asyncio.sleep(_LINGER_SECONDS)
 
 
-async def _stay_registered(registration: Registration, stopping: Stopping) -> None:
+async def _stay_registered(
+    registration: Registration, folder: DataFolder, stopping: Stopping
+) -> None:
+    (folder.path / REMOVED_FILE).unlink(missing_ok=True)
     await registration.keep()
+    (folder.path / REMOVED_FILE).touch()
     _log.info("%s has been removed from its cluster, and stops", registration.name)
     stopping.set()
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 COORDINATOR_FILE = "coordinator.sqlite"
+REMOVED_FILE = "removed"
+"""Left in the data folder of a node that was removed, so that `up` does not bring it back."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from espresso.cli.serve import (
     relay_buffer_option,
     stop_on_signals,
 )
-from espresso.cli.settings import COORDINATOR_FILE
+from espresso.cli.settings import COORDINATOR_FILE, REMOVED_FILE
 from espresso.concurrency import background, gather
 from espresso.model.backoff import backoff
 
@@ -27,8 +27,13 @@ _STOP_SECONDS = 20.0
 class _Child:
     name: str
     url: str
+    data: Path
     arguments: list[str]
     process: asyncio.subprocess.Process | None = None
+
+    @property
+    def is_removed(self) -> bool:
+        return (self.data / REMOVED_FILE).exists()
 
     async def start(self) -> bool:
         """Whether the node became ready. If not, it has said why."""
@@ -52,6 +57,9 @@ class _Child:
         delays = backoff(2.0, 30.0)
         while self.process:
             status = await self.process.wait()
+            if self.is_removed:
+                click.echo(f"{self.name} has been removed, and stays down", err=True)
+                return
             click.echo(f"{self.name} ended with status {status}, and will be restarted", err=True)
             await asyncio.sleep(next(delays))
             if await self.start():
@@ -66,6 +74,7 @@ class _Child:
         try:
             await asyncio.wait_for(self.process.wait(), _STOP_SECONDS)
         except TimeoutError:
+            click.echo(f"{self.name} did not stop in time, and was killed", err=True)
             with suppress(ProcessLookupError):
                 self.process.kill()
             await self.process.wait()
@@ -95,8 +104,11 @@ def up(
     for index in range(nodes or 1 + len(list(data.glob("node-*/node.json")))):
         name, listen = f"node-{index + 1}", f"127.0.0.1:{port + index}"
         # The first node has the folder itself, so `serve --data` opens what `up --data` made.
-        own = [f"--node={name}", f"--listen={listen}", f"--data={data / name if index else data}"]
-        children.append(_Child(name, f"http://{listen}", own + shared))
+        folder = data / name if index else data
+        own = [f"--node={name}", f"--listen={listen}", f"--data={folder}"]
+        children.append(_Child(name, f"http://{listen}", folder, own + shared))
+    if not nodes:
+        children = [child for child in children if not child.is_removed] or children
     sys.exit(0 if asyncio.run(_run(children)) else 1)
 
 

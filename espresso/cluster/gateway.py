@@ -110,6 +110,7 @@ class Gateway:
                     return found
                 except NotReady as error:
                     first_error = first_error or error
+                    await hold.ask_peers_if_due()
             assert first_error is not None
             await hold.pause(partition, first_error)
 
@@ -220,17 +221,28 @@ class _Hold:
         self._delays = backoff(0.005, 0.05)
 
     async def pause(self, partition: int, cause: EspressoError) -> None:
-        view, waited = self._gateway.view, time.monotonic() - self._started
+        view = self._gateway.view
         view.current(self._database.id)
-        if waited >= limits.HOLD_SECONDS:
+        if time.monotonic() - self._started >= limits.HOLD_SECONDS:
             raise PartitionUnavailable(
-                f"Partition {partition} of '{self._database.name}' {cause.detail}. "
-                "`espresso status` shows which nodes are down.",
+                f"Partition {partition} of '{self._database.name}' "
+                f"{self._reason(partition, cause)}. `espresso status` shows which nodes are down.",
                 partition=partition,
             )
-        if waited >= _ASK_PEERS_SECONDS:
-            await self._gateway.ask_peers_for_records(self._database)
+        await self.ask_peers_if_due()
         await view.changed.wait(next(self._delays))
+
+    async def ask_peers_if_due(self) -> None:
+        if time.monotonic() - self._started >= _ASK_PEERS_SECONDS:
+            await self._gateway.ask_peers_for_records(self._database)
+
+    def _reason(self, partition: int, cause: EspressoError) -> str:
+        """With the whole in-sync set away, any of it would do, and not only the last master."""
+        record = self._gateway.view.partitions.get((self._database.id, partition))
+        nodes = {member.node for member in record.in_sync} if record else set()
+        if nodes and nodes <= self._gateway.peers.down:
+            return f"waits for {' or '.join(sorted(nodes))}"
+        return cause.detail
 
 
 def _unknown(database: Database, partition: int) -> OutcomeUnknown:

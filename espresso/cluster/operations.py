@@ -17,6 +17,8 @@ from espresso.model import limits
 from espresso.model.errors import BadRequest, Conflict, NotFound, NotReady, Unavailable
 from espresso.model.partitions import Member, PartitionRecord, random_id
 
+_VERIFY_ATTEMPTS = 5
+
 
 class Operations:
     def __init__(self, gateway: Gateway) -> None:
@@ -36,7 +38,8 @@ class Operations:
         if not in_sync:
             await self._force(database, partition, record, present, to, accept_data_loss)
         else:
-            await self._hand_over(database, partition, to or self._heir(record, in_sync), in_sync)
+            heir = to or self._heir(record, in_sync, database.record.placement[partition])
+            await self._hand_over(database, partition, heir, in_sync)
         await self._gateway.heads(database, [partition])
         return self._view.partitions[database.id, partition]
 
@@ -67,6 +70,14 @@ class Operations:
                 return
 
     async def verify(self, database: Database, partition: int) -> dict[str, Any]:
+        """A replica that misses the moment gives no checksum, which is not yet a difference."""
+        for _ in range(_VERIFY_ATTEMPTS):
+            outcome = await self._compare(database, partition)
+            if None not in outcome["replicas"].values():
+                break
+        return outcome
+
+    async def _compare(self, database: Database, partition: int) -> dict[str, Any]:
         """Stops the in-sync replicas' rows at one SCN for a moment, and has each sum its own."""
         await self._gateway.heads(database, [partition])
         nodes = sorted({m.node for m in self._view.partitions[database.id, partition].in_sync})
@@ -98,11 +109,16 @@ class Operations:
             if (held := report.replicas.get(database.id, {}).get(partition))
         }
 
-    def _heir(self, record: PartitionRecord, in_sync: list[str]) -> str:
+    def _heir(self, record: PartitionRecord, in_sync: list[str], wanted: tuple[str, ...]) -> str:
         masters = Counter(r.master.node for r in self._view.partitions.values() if r.master)
-        heirs = [node for node in in_sync if record.master and node != record.master.node]
+        willing = {node for node, live in self._view.live.items() if not live.is_draining}
+        slaves = [node for node in in_sync if record.master and node != record.master.node]
+        heirs = [node for node in slaves if node in willing and node in wanted]
         if not heirs:
-            raise Conflict("The partition has no in-sync slave to take over. Start or add one.")
+            raise Conflict(
+                "The partition has no in-sync slave to take over, or they are all draining. "
+                "Start or add one."
+            )
         return min(heirs, key=masters.__getitem__)
 
     async def _hand_over(

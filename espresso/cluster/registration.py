@@ -1,11 +1,13 @@
 """A process's place in its cluster: the cluster's identity, and the node's name."""
 
+import asyncio
 import logging
 import secrets
 import time
 from contextlib import suppress
 
 from msgspec import structs
+from yarl import URL
 
 from espresso.cluster import records
 from espresso.cluster.records import Identity, LiveRecord, NodeRecord
@@ -24,6 +26,7 @@ from espresso.model.partitions import random_id
 
 DEFAULT_DATACENTER = "local"
 _PUBLISH_SECONDS = 1.0
+_KNOCK_SECONDS = 0.5
 
 _log = logging.getLogger(__name__)
 
@@ -92,9 +95,7 @@ class Registration:
         known = records.unpack(node.data, NodeRecord) if node else None
         steps: list[Step] = []
         if live:
-            # This process holds the folder's lock and the port, so whoever had either is dead.
-            same_folder = records.unpack(live.data, LiveRecord).folder == self.live.folder
-            if not (same_folder or (known and known.url == self._node.url)):
+            if not (known and await self._has_died(known, records.unpack(live.data, LiveRecord))):
                 return False
             steps.append(Delete(live_path, live.version))
         steps.append(Create(live_path, records.pack(self.live), ephemeral=True))
@@ -108,6 +109,12 @@ class Registration:
             return False
         return True
 
+    async def _has_died(self, node: NodeRecord, live: LiveRecord) -> bool:
+        """Whoever had this process's port is dead. Its folder, though, may have been copied."""
+        if node.url == self._node.url:
+            return True
+        return live.folder == self.live.folder and await _refuses_connections(node.url)
+
     async def _renew(self) -> None:
         path, data = records.live_path(self.name), records.pack(self.live)
         stored = await self._view.coordinator.get(path)
@@ -119,8 +126,24 @@ class Registration:
             await self._view.coordinator.commit([Set(path, data, stored.version)])
 
     def _name_in_use(self) -> SetupError:
-        other = self._view.nodes.get(self.name)
+        other, live = self._view.nodes.get(self.name), self._view.live.get(self.name)
+        advice = (
+            "This data folder is a copy of its folder; a new node needs an empty --data."
+            if live and live.folder == self.live.folder and live.process != self.live.process
+            else "Stop that one, or choose another with --node."
+        )
         return SetupError(
             f"The name '{self.name}' is in use by another running node"
-            f"{f', at {other.url}' if other else ''}. Stop that one, or choose another with --node."
+            f"{f', at {other.url}' if other else ''}. {advice}"
         )
+
+
+async def _refuses_connections(url: str) -> bool:
+    address = URL(url)
+    try:
+        async with asyncio.timeout(_KNOCK_SECONDS):
+            _, writer = await asyncio.open_connection(address.host, address.port)
+    except OSError as error:
+        return isinstance(error, ConnectionRefusedError)
+    writer.close()
+    return False

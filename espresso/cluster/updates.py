@@ -8,11 +8,14 @@ from itertools import islice
 
 from espresso.cluster import records
 from espresso.cluster.view import View
+from espresso.concurrency import wait
 from espresso.coordination import Check, CoordinatorUnavailable, Step, StepFailed
 from espresso.model.errors import DatabaseNotFound
 from espresso.model.partitions import PartitionRecord
 
 _MOST_STEPS = 1024
+_CONFIRM_SECONDS = 1.0
+"""A read has other replicas to ask, which may be nearer to the coordinator."""
 
 _log = logging.getLogger(__name__)
 
@@ -42,7 +45,7 @@ class RecordUpdates:
         """Whether the record was still the latest at some moment after this call."""
         check = Check(records.partition_path(database, partition), record.version)
         update = self._add(database, partition, record, check)
-        await update.finished.wait()
+        await wait(update.finished, _CONFIRM_SECONDS)
         return update.succeeded
 
     async def run(self) -> None:

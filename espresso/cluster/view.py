@@ -13,7 +13,7 @@ from espresso.cluster.database import Database
 from espresso.cluster.records import ControllerRecord, DatabaseRecord, LiveRecord, NodeRecord
 from espresso.concurrency import Background, Signal, gather
 from espresso.coordination import Coordinator, CoordinatorUnavailable, Stored
-from espresso.model.errors import DatabaseNotFound
+from espresso.model.errors import DatabaseNotFound, NotReady
 from espresso.model.names import is_name
 from espresso.model.partitions import PartitionRecord
 from espresso.schema import Schema
@@ -83,7 +83,13 @@ class View:
 
     async def at_least(self, database: str, revision: int) -> Database:
         known = self.databases.get(database)
-        return known if known and known.revision >= revision else await self.refresh(database)
+        if known and known.revision >= revision:
+            return known
+        try:
+            return await self.refresh(database)
+        except CoordinatorUnavailable as error:
+            # The controller soon takes this node's masters away, so the request is worth holding.
+            raise NotReady("waits for a node that cannot reach the coordinator") from error
 
     async def refresh(self, database: str) -> Database:
         if stored := await self.coordinator.get(records.database_path(database)):

@@ -127,20 +127,21 @@ class Cluster:
         self, database: Database, number: int, reports: Mapping[str, Status]
     ) -> dict[str, Any]:
         record = self._view.partitions.get((database.id, number))
-        in_sync = record.in_sync if record else ()
-        scns = [
-            held[1]
-            for member in in_sync
-            if member.node in reports
-            and (held := reports[member.node].replicas.get(database.id, {}).get(number))
-            and held[0] == member.replica
-        ]
+        in_sync, scns = set(), []
+        for member in record.in_sync if record else ():
+            report = reports.get(member.node)
+            held = report.replicas.get(database.id, {}).get(number) if report else None
+            if held and held[0] == member.replica:
+                scns.append(held[1])
+            elif report:
+                continue  # The node has been wiped, and the record is yet to say so.
+            in_sync.add(member.node)
         return {
             "partition": number,
             "generation": record.generation if record else 0,
             "scn": max(scns, default=None),
             "master": self._view.master_of(database.id, number),
-            "in_sync": sorted({member.node for member in in_sync}),
+            "in_sync": sorted(in_sync),
             "replicas": database.record.placement[number],
         }
 

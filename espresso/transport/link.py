@@ -87,6 +87,9 @@ class Link:
                 if self._is_up:
                     delays = backoff(0.02, 0.5)
                 self._set_up(False, failure.exceptions[0])
+            # A task group that fails just as it is cancelled raises the failure alone.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError
             await wait(self._dial_now, next(delays))
 
     async def _connect(self) -> None:
@@ -111,7 +114,8 @@ class Link:
                     answer.set_exception(ConnectionLost(f"waits for {self.node}"))
             # A polite close would wait for a hung node to read what is still unsent.
             with suppress(TimeoutError):
-                await asyncio.wait_for(socket.close(), 0.05)
+                async with asyncio.timeout(0.05):
+                    await socket.close()
 
     async def _beat(self, outbox: Outbox) -> None:
         # Counting beats, not seconds, keeps a pause of this process from accusing the other.
