@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up test bench lint
+.PHONY: up test soak bench lint
 
 up: .venv/.runtime
 	@$(BIN)/espresso up
 
 test: lint
 	$(BIN)/pytest -n 2
+
+soak: .venv/.dev
+	$(BIN)/pytest -m long
 
 bench: .venv/.runtime
 	$(BIN)/python -m benchmarks $(ARGS)

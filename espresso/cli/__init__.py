@@ -17,6 +17,9 @@ _COMMANDS = {
     "export": "espresso.cli.exporting:export",
     "tail": "espresso.cli.tail:tail",
     "status": "espresso.cli.status:status",
+    "failover": "espresso.cli.operate:failover",
+    "drain": "espresso.cli.operate:drain",
+    "verify": "espresso.cli.operate:verify",
 }
 
 

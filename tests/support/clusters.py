@@ -22,6 +22,7 @@ class Node(Server):
     """`url` and `http` reach the process directly, whatever has been cut."""
 
     name: str
+    advertised_url: str
     http: Http
     zookeeper_path: Proxy | None = None
     may_log_tracebacks = False
@@ -114,12 +115,14 @@ class Cluster:
     async def define(self, *flags, prefix=()):
         """One more node, not yet started. Its own flags override the cluster's."""
         name = f"n{len(self.nodes) + 1}"
-        node = Node(self.folder / name, port=self._reserve_port(), prefix=prefix)
+        node = Node(self.folder / name, port=reserve_ports(self._stack), prefix=prefix)
         node.name, node.http = name, await self._stack.enter_async_context(Http(node.url))
         node.flags += [f"--node={name}", f"--backups={self.backups}"]
+        node.advertised_url = node.url
         if self._proxied:
             gate = self._gates[name] = await self._stack.enter_async_context(_Gate(node.port))
-            node.flags.append(f"--advertise=http://127.0.0.1:{gate.port}")
+            node.advertised_url = f"http://127.0.0.1:{gate.port}"
+            node.flags.append(f"--advertise={node.advertised_url}")
         if self._proxied and self._zookeeper:
             node.zookeeper_path = await self._stack.enter_async_context(Proxy(self._zookeeper.port))
         node.flags += [self.coordinator_flag(node.zookeeper_path), *map(str, self._flags + flags)]
@@ -141,13 +144,6 @@ class Cluster:
         """Starts or restarts them all at once, and waits until the running nodes see each other."""
         await asyncio.gather(*(node.restart() for node in nodes))
         await until(self._are_acquainted, PATIENCE)
-
-    def _reserve_port(self):
-        """Bound but not listening, so that nothing else is given the port while a node is down."""
-        holder = self._stack.enter_context(socket.socket())
-        holder.bind(("127.0.0.1", 0))
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        return holder.getsockname()[1]
 
     async def _are_acquainted(self):
         names = {node.name for node in self.running}
@@ -221,18 +217,37 @@ class Cluster:
 
     async def assert_replicas_agree(self, database):
         """Once the database has settled. Returns how many documents it holds."""
-        partitions = await self.settled(database)
-        answer = await self.http.post("/_cluster/verify", {"database": database})
-        assert answer.status == 200, answer
-        assert answer.json["agree"], answer.json
-        sums = [partition["replicas"] for partition in answer.json["partitions"]]
-        assert [sorted(s) for s in sums] == [sorted(p["replicas"]) for p in partitions]
+
+        async def checksums_of_all():
+            wanted = [sorted(partition["replicas"]) for partition in await self.settled(database)]
+            answer = await self.http.post("/_cluster/verify", {"database": database})
+            assert answer.status == 200, answer
+            assert answer.json["agree"], answer.json
+            sums = [partition["replicas"] for partition in answer.json["partitions"]]
+            # A node that has only just returned may yet be dropped, and join again.
+            return list(map(sorted, sums)) == wanted and sums
+
+        sums = await until(checksums_of_all, PATIENCE)
         return sum(next(iter(s.values()))["documents"] for s in sums)
 
 
 def is_settled(partition):
     wanted = partition["replicas"]
     return partition["master"] == wanted[0] and partition["in_sync"] == sorted(wanted)
+
+
+def reserve_ports(stack, count=1):
+    """The first of consecutive ports that a server can listen on, but nobody else is given."""
+    while True:
+        holders = [stack.enter_context(socket.socket()) for _ in range(count)]
+        holders[0].bind(("127.0.0.1", 0))
+        first = holders[0].getsockname()[1]
+        with suppress(OSError, OverflowError):
+            for offset in range(1, count):
+                holders[offset].bind(("127.0.0.1", first + offset))
+            for holder in holders:
+                holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            return first
 
 
 class _Gate(Proxy):

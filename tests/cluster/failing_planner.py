@@ -1,0 +1,19 @@
+"""`python failing_planner.py FILE ... serve FLAGS`: a node whose planner raises if FILE exists."""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+from espresso.cli import main, server
+from espresso.cluster.planner import plan
+
+
+def plan_or_raise(situation):
+    if Path(sys.argv[1]).exists():
+        raise ZeroDivisionError("the planner has a bug")
+    return plan(situation)
+
+
+if __name__ == "__main__":
+    server.Controller = partial(server.Controller, planner=plan_or_raise)
+    main(sys.argv[sys.argv.index("serve") :])

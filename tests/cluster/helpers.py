@@ -1,0 +1,71 @@
+import asyncio
+import sqlite3
+import subprocess
+from contextlib import closing
+from itertools import count
+
+from espresso.model.keys import partition_of
+from tests.support.clusters import PATIENCE
+from tests.support.servers import ESPRESSO
+
+
+def mailbox_in(partition, partitions=12):
+    names = (f"user{number}" for number in count())
+    return next(name for name in names if partition_of(name, partitions) == partition)
+
+
+def path(db, id, mailbox="bob"):
+    return f"/{db}/messages/{mailbox}/{id}"
+
+
+async def write(http, db, ids, mailbox="bob", subject=""):
+    """One transaction for each, in order."""
+    for id in ids:
+        answer = await http.put(path(db, id, mailbox), {"subject": subject})
+        assert answer.status in (200, 201), answer
+
+
+async def fill(http, db, documents, subject=""):
+    """Spreads the documents over all partitions."""
+    operations = [
+        {"op": "put", "table": "messages", "key": [f"box{n}", n], "document": {"subject": subject}}
+        for n in range(documents)
+    ]
+    answer = await http.post(f"/{db}/_bulk", {"operations": operations})
+    assert (answer.status, answer.json.get("errors")) == (200, 0), answer
+
+
+async def listed_ids(http, db):
+    return sorted(found["key"][1] for found in await http.list_all(f"/{db}/messages"))
+
+
+async def streamed_ids(http, db, **options):
+    return [change["key"][1] for change in await http.changes(db, **options)]
+
+
+async def cursor_at_end(http, db):
+    return (await http.lines(db))[-1]["cursor"]
+
+
+def data_files(node):
+    return sorted((node.data / "databases").glob("*.sqlite"))
+
+
+def stored(node, text):
+    """How many rows and log entries on the node's disk hold this text."""
+    sql = """SELECT (SELECT count(*) FROM rows WHERE instr(body, :text))
+        + (SELECT count(*) FROM log WHERE instr(entry, :text))"""
+    total = 0
+    for file in data_files(node):
+        with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as connection:
+            total += connection.execute(sql, {"text": text.encode()}).fetchone()[0]
+    return total
+
+
+async def espresso(*arguments):
+    command = [*ESPRESSO, *map(str, arguments)]
+    result = await asyncio.to_thread(
+        subprocess.run, command, capture_output=True, text=True, timeout=PATIENCE
+    )
+    assert "Traceback" not in result.stderr, result.stderr
+    return result

@@ -1,0 +1,71 @@
+"""ZooKeeper is never on the path of a healthy request, and nodes find their way back to it."""
+
+import asyncio
+
+from tests.cluster.helpers import mailbox_in, path, write
+from tests.cluster.load import under_load
+from tests.support.clusters import PATIENCE, Cluster
+from tests.support.waiting import until
+from tests.support.zookeeper import ZooKeeperServer, require_zookeeper
+
+
+async def test_service_goes_on_without_zookeeper_and_recovers_without_restarts(tmp_path):
+    require_zookeeper()
+    with ZooKeeperServer(tmp_path / "zookeeper") as zookeeper:
+        async with Cluster(tmp_path, 3, zookeeper=zookeeper, proxied=True) as cluster:
+            db, other = [await cluster.create_database() for _ in range(2)]
+            a = await cluster.controller()
+            b = next(node for node in cluster if node is not a)
+            moving = [p["master"] for p in await cluster.partitions(other)].index(a.name)
+            mailbox = mailbox_in(moving)
+            await write(a.http, other, [1], mailbox, subject="old")
+
+            async with under_load(cluster.urls, db) as load:
+                a.zookeeper_path.stall()
+                await cluster.until_all(other, lambda p: p["master"] != a.name, through=b)
+                await write(b.http, other, [1], mailbox, subject="new")
+                # A has only its peers to tell it of the new master.
+                assert (await a.http.get(path(other, 1, mailbox))).json["subject"] == "new"
+                assert (await cluster.partitions(other, a))[moving]["master"] != a.name
+                await load.progress()
+
+                zookeeper.stop()
+                refused = asyncio.create_task(b.http.put("/_schemas/later", {}))
+                await load.progress()
+                for node in cluster:
+                    await write(node.http, other, [2], mailbox)
+                    assert (await node.http.get(f"/{other}/messages")).status == 200
+                assert (await refused).json["code"] == "coordinator_unavailable"
+
+                await asyncio.to_thread(zookeeper.start)
+                cluster.heal()
+                await cluster.settled(db)
+            assert await cluster.assert_replicas_agree(other) == 2
+            await cluster.create_database()
+
+
+async def test_every_partition_is_served_after_five_expired_sessions(tmp_path, zookeeper):
+    async with Cluster(tmp_path, 3, zookeeper=zookeeper, proxied=True) as cluster:
+        db = await cluster.create_database(partitions=3)
+        a = await cluster.controller()
+        b = next(node for node in cluster if node is not a)
+
+        async def is_registered():
+            return a.name in await cluster.live(through=b)
+
+        async def has_expired():
+            return not await is_registered()
+
+        for round in range(5):
+            a.zookeeper_path.cut()
+            await until(has_expired, PATIENCE)
+            a.zookeeper_path.heal()
+            await until(is_registered, PATIENCE)
+            for node in cluster:
+                for p in range(3):
+                    key = {"Idempotency-Key": f"{round} {node} {p}"}
+                    answer = await node.http.put(path(db, round, mailbox_in(p, 3)), {}, key)
+                    assert answer.status in (200, 201), answer
+
+        assert a.log.count("The session with ZooKeeper") >= 5
+        assert await cluster.assert_replicas_agree(db) == 15
