@@ -1,13 +1,17 @@
 """Where a database's replicas should be. No I/O.
 
 In order of importance: a partition's replicas are in different zones; nodes hold equal shares of
-replicas and of masters; and as little as possible differs from the placement before.
+replicas and of masters; and as little as possible differs from the placement before. Evening out
+ends, because each step takes from one node and gives to another that has at least two fewer.
 """
 
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 
 from espresso.cluster.records import Placement
+
+_Holders = tuple[str, ...]
+"""One partition's nodes, master first."""
 
 
 def place(
@@ -17,9 +21,11 @@ def place(
     layout = _Layout(before, zones, others)
     layout.resize(min(replicas, len(zones)))
     layout.spread_zones()
-    layout.even_out_replicas()
-    layout.even_out_masters()
-    return tuple(map(tuple, layout.partitions))
+    while layout.shift_a_replica():
+        pass
+    while layout.shift_a_master():
+        pass
+    return tuple(layout.partitions)
 
 
 class _Layout:
@@ -28,91 +34,133 @@ class _Layout:
     ) -> None:
         # A node without a zone is a zone of its own.
         self._zones = {node: zones[node] or f"node {node}" for node in sorted(zones)}
-        self.partitions = [[node for node in nodes if node in zones] for nodes in before]
-        self._load = Counter(node for nodes in self.partitions for node in nodes)
-        self._masters = Counter(nodes[0] for nodes in self.partitions if nodes)
-        self._pairs = Counter((nodes[0], node) for nodes in self.partitions for node in nodes[1:])
-        self._elsewhere = Counter(node for other in others for nodes in other for node in nodes)
+        self._is_new = not any(before)
+        elsewhere = [holders for other in others for holders in other]
+        self._load_elsewhere = Counter(node for holders in elsewhere for node in holders)
+        self._masters_elsewhere = Counter(holders[0] for holders in elsewhere)
+        self._load: Counter[str] = Counter()
+        self._masters: Counter[str] = Counter()
+        self._backing: Counter[tuple[str, str]] = Counter()
+        """By master and slave. Kept even, it spreads a dead node's masters over all the others."""
+        self.partitions: list[_Holders] = [()] * len(before)
+        self._alike: dict[_Holders, set[int]] = {(): set(range(len(before)))}
+        """Partitions with the same holders, of which a search need look at only one."""
+        self._blocked: set[tuple[str, str]] = set()
+        """Sources and targets between which the zones have forbidden a move. Tried last."""
+        for partition, holders in enumerate(before):
+            self._set(partition, tuple(node for node in holders if node in zones))
 
     def resize(self, replicas: int) -> None:
-        for nodes in self.partitions:
-            while len(nodes) > replicas:
-                self._remove(nodes, max(nodes[1:], key=lambda node: self._cost(node, nodes)))
-            while len(nodes) < replicas:
-                self._add(nodes, self._cheapest(nodes))
+        for partition in range(len(self.partitions)):
+            while len(holders := self.partitions[partition]) > replicas:
+                dearest = max(holders[1:], key=lambda node: self._cost(node, holders))
+                self._set(partition, _without(holders, dearest))
+        # Every partition gets its master before any gets a slave, so that loads are comparable.
+        for size in range(replicas):
+            for partition, holders in enumerate(self.partitions):
+                if len(holders) == size:
+                    self._set(partition, (*holders, self._cheapest(holders)))
 
     def spread_zones(self) -> None:
-        for nodes in self.partitions:
-            for node in nodes[::-1]:
-                rest = [other for other in nodes if other != node]
-                better = self._cheapest(rest)
-                if self._crowding(better, rest) < self._crowding(node, rest):
-                    self._remove(nodes, node)
-                    self._add(nodes, better)
+        for partition, holders in enumerate(self.partitions):
+            for node in reversed(holders):
+                rest = _without(self.partitions[partition], node)
+                if crowding := self._crowding(node, rest):
+                    better = self._cheapest(rest)
+                    if self._crowding(better, rest) < crowding:
+                        self._set(partition, (*rest, better))
 
-    def even_out_replicas(self) -> None:
-        while any([self._shift_replica(nodes) for nodes in self.partitions]):  # noqa: C419
-            pass
-
-    def even_out_masters(self) -> None:
-        self._masters = Counter(nodes[0] for nodes in self.partitions)
-        while any(self._shift_master(node) for node, _ in self._masters.most_common()):
-            pass
-
-    def _shift_replica(self, nodes: list[str]) -> bool:
-        """Moves one replica from a node that is above the mean to one that has two fewer."""
-        for node in sorted(nodes, key=self._load.__getitem__, reverse=True):
-            rest = [other for other in nodes if other != node]
-            lighter = self._cheapest(rest)
-            if self._load[lighter] + 2 <= self._load[node]:
-                nodes[nodes.index(node)] = lighter
-                self._load[node] -= 1
-                self._load[lighter] += 1
+    def shift_a_replica(self) -> bool:
+        """From the fullest node that can give to the emptiest that can take, so none comes back."""
+        nodes = sorted(self._zones, key=lambda node: (self._load[node], self._masters[node]))
+        pairs = [
+            (source, target)
+            for source in reversed(nodes)
+            for target in nodes
+            if self._load[target] + 2 <= self._load[source]
+        ]
+        for pair in sorted(pairs, key=self._blocked.__contains__):
+            if self._shift_replica(*pair):
                 return True
+            self._blocked.add(pair)
         return False
+
+    def shift_a_master(self) -> bool:
+        nodes = sorted(self._zones, key=self._masters.__getitem__, reverse=True)
+        fewest = self._masters[nodes[-1]]
+        return any(self._shift_master(node) for node in nodes if self._masters[node] >= fewest + 2)
+
+    def _shift_replica(self, source: str, target: str) -> bool:
+        needs_masters = self._masters[target] + 2 <= self._masters[source]
+
+        def harm(holders: _Holders) -> tuple[bool, int]:
+            master = holders[0]
+            backing = self._backing[master, target] - self._backing[master, source]
+            return (master == source) != needs_masters, backing
+
+        movable = [
+            holders
+            for holders in self._alike
+            if source in holders
+            and target not in holders
+            and self._crowding(target, _without(holders, source)) <= self._crowding(source, holders)
+        ]
+        if movable:
+            holders = min(movable, key=harm)
+            moved = tuple(target if node == source else node for node in holders)
+            self._set(min(self._alike[holders]), moved)
+        return bool(movable)
 
     def _shift_master(self, source: str) -> bool:
         """Passes one mastership along the shortest chain of slaves to a node with two fewer."""
-        chains: dict[str, list[tuple[list[str], str]]] = {source: []}
+        chains: dict[str, list[tuple[int, str]]] = {source: []}
         queue = deque([source])
         while queue:
             master = queue.popleft()
-            for nodes in self.partitions:
-                for slave in nodes[1:] if nodes[0] == master else ():
-                    if slave in chains:
-                        continue
-                    chains[slave] = [*chains[master], (nodes, slave)]
-                    queue.append(slave)
-                    if self._masters[slave] + 2 <= self._masters[source]:
-                        for passed, successor in chains[slave]:
-                            passed.sort(key=successor.__ne__)
-                        self._masters[source] -= 1
-                        self._masters[slave] += 1
-                        return True
+            for holders in [holders for holders in self._alike if holders[0] == master]:
+                for slave in holders[1:]:
+                    if slave not in chains:
+                        chains[slave] = [*chains[master], (min(self._alike[holders]), slave)]
+                        queue.append(slave)
+            target = min(chains, key=self._masters.__getitem__)
+            if self._masters[target] + 2 <= self._masters[source]:
+                for partition, heir in chains[target]:
+                    self._set(partition, (heir, *_without(self.partitions[partition], heir)))
+                return True
         return False
 
-    def _cheapest(self, nodes: list[str]) -> str:
-        free = (node for node in self._zones if node not in nodes)
-        return min(free, key=lambda node: self._cost(node, nodes))
+    def _cheapest(self, holders: _Holders) -> str:
+        free = (node for node in self._zones if node not in holders)
+        return min(free, key=lambda node: self._cost(node, holders))
 
-    def _cost(self, node: str, nodes: list[str]) -> tuple[int, ...]:
-        if not nodes:
-            return self._masters[node], self._load[node], self._elsewhere[node]
-        # Varying who backs whom spreads a dead node's masterships over all the others.
-        backing = self._pairs[nodes[0], node]
-        return self._crowding(node, nodes), self._load[node], backing, self._elsewhere[node]
+    def _cost(self, node: str, holders: _Holders) -> tuple[int, ...]:
+        load, elsewhere = self._load[node], self._load_elsewhere[node]
+        if not holders:
+            return self._masters[node], load, self._masters_elsewhere[node], elsewhere
+        crowding, backing = self._crowding(node, holders), self._backing[holders[0], node]
+        # Evening out the load afterwards copies no data if there is none yet.
+        return crowding, backing if self._is_new else 0, load, backing, elsewhere
 
-    def _crowding(self, node: str, nodes: list[str]) -> int:
-        return sum(self._zones[other] == self._zones[node] for other in nodes if other != node)
+    def _crowding(self, node: str, holders: _Holders) -> int:
+        zones, crowding = self._zones, 0
+        for other in holders:
+            crowding += other != node and zones[other] == zones[node]
+        return crowding
 
-    def _add(self, nodes: list[str], node: str) -> None:
-        if nodes:
-            self._pairs[nodes[0], node] += 1
-        else:
-            self._masters[node] += 1
-        self._load[node] += 1
-        nodes.append(node)
+    def _set(self, partition: int, holders: _Holders) -> None:
+        former, self.partitions[partition] = self.partitions[partition], holders
+        self._alike[former].remove(partition)
+        if not self._alike[former]:
+            del self._alike[former]
+        self._alike.setdefault(holders, set()).add(partition)
+        for counted, change in ((former, -1), (holders, +1)):
+            for node in counted:
+                self._load[node] += change
+                if node == counted[0]:
+                    self._masters[node] += change
+                else:
+                    self._backing[counted[0], node] += change
 
-    def _remove(self, nodes: list[str], node: str) -> None:
-        nodes.remove(node)
-        self._load[node] -= 1
+
+def _without(holders: _Holders, node: str) -> _Holders:
+    return tuple(other for other in holders if other != node)

@@ -129,7 +129,8 @@ def _better_master(
     if wanted[0] in willing:
         return wanted[0]
     # A master that is moving stays until the preferred one is ready, unless that one is away.
-    must_go = not situation.wants_masters(master) and master in wanted
+    is_draining = master in situation.nodes and situation.nodes[master].is_draining
+    must_go = is_draining or (not situation.wants_masters(master) and master in wanted)
     if must_go or (master not in wanted and not situation.wants_masters(wanted[0])):
         return min(willing, key=masters.__getitem__, default=None)
     return None
