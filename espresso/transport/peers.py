@@ -82,7 +82,10 @@ class Peers:
         socket = web.WebSocketResponse(
             max_msg_size=MOST_FRAME_BYTES, compress=False, receive_timeout=_ABANDONED_SECONDS
         )
-        await socket.prepare(request)
+        try:
+            await socket.prepare(request)
+        except ConnectionError:
+            return web.Response()  # The other node gave up while this one was not running.
         if linked := self._links.get(node):
             linked[0].hurry()
         outbox, connection = Outbox(), request.transport

@@ -1,10 +1,15 @@
+"""Links between nodes, at the moments when a connection ends."""
+
 import asyncio
+import socket
 from contextlib import AsyncExitStack
 
 import aiohttp
 import pytest
 from aiohttp import web
 
+from espresso.concurrency import background
+from espresso.transport import Peers
 from espresso.transport.link import Link
 from tests.support.clusters import reserve_ports
 from tests.support.waiting import until
@@ -16,19 +21,14 @@ async def test_a_link_ends_when_it_is_cancelled_just_as_its_connection_does(turn
     connections = []
 
     async def accept(request):
-        socket = web.WebSocketResponse()
-        await socket.prepare(request)
-        async for _heartbeat in socket:
+        response = web.WebSocketResponse()
+        await response.prepare(request)
+        async for _heartbeat in response:
             connections.append(request.transport)
-        return socket
+        return response
 
-    app = web.Application()
-    app.router.add_get("/", accept)
     async with AsyncExitStack() as stack:
-        runner, port = web.AppRunner(app), reserve_ports(stack)
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
-        await web.TCPSite(runner, "127.0.0.1", port).start()
+        port = await serve(stack, accept)
         session = await stack.enter_async_context(aiohttp.ClientSession())
         link = Link("other", f"http://127.0.0.1:{port}/", {}, session, lambda *_: None)
         running = asyncio.create_task(link.run())
@@ -40,3 +40,37 @@ async def test_a_link_ends_when_it_is_cancelled_just_as_its_connection_does(turn
             await asyncio.sleep(0)
         running.cancel()
         await until(running.cancelled)
+
+
+async def test_a_dial_that_was_given_up_before_it_was_answered_is_no_error(caplog):
+    """A node that wakes from a pause finds many of these."""
+    answers = []
+    async with AsyncExitStack() as stack, background() as tasks:
+        peers = Peers(
+            "cluster", "me", await stack.enter_async_context(aiohttp.ClientSession()), tasks
+        )
+
+        async def accept(request):
+            request.transport.abort()
+            answers.append(await peers.accept(request))
+            return answers[-1]
+
+        with socket.create_connection(("127.0.0.1", await serve(stack, accept))) as dial:
+            dial.sendall(
+                b"GET / HTTP/1.1\r\nHost: localhost\r\nEspresso-To: 1/cluster/me\r\n"
+                b"Connection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
+                b"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
+            )
+            await until(lambda: answers or caplog.records)
+    assert answers
+    assert not caplog.records
+
+
+async def serve(stack, handler):
+    app = web.Application()
+    app.router.add_get("/", handler)
+    runner, port = web.AppRunner(app), reserve_ports(stack)
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    await web.TCPSite(runner, "127.0.0.1", port).start()
+    return port

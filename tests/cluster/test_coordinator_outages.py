@@ -5,6 +5,7 @@ import asyncio
 from tests.cluster.helpers import mailbox_in, path, write
 from tests.cluster.load import under_load
 from tests.support.clusters import PATIENCE, Cluster
+from tests.support.servers import MESSAGE
 from tests.support.waiting import until
 from tests.support.zookeeper import ZooKeeperServer, require_zookeeper
 
@@ -22,8 +23,10 @@ async def test_service_goes_on_without_zookeeper_and_recovers_without_restarts(t
 
             async with under_load(cluster.urls, db) as load:
                 a.zookeeper_path.stall()
-                await cluster.until_all(other, lambda p: p["master"] != a.name, through=b)
+                # A cannot learn this revision, so a write under it is held for the next master.
+                await b.http.create_table(other, "more", ["mailbox", "id"], MESSAGE)
                 await write(b.http, other, [1], mailbox, subject="new")
+                await cluster.until_all(other, lambda p: p["master"] != a.name, through=b)
                 # A has only its peers to tell it of the new master.
                 assert (await a.http.get(path(other, 1, mailbox))).json["subject"] == "new"
                 assert (await cluster.partitions(other, a))[moving]["master"] != a.name
