@@ -1,7 +1,7 @@
 """The few things that asyncio leaves to its users."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Set
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -81,6 +81,21 @@ async def gather(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(work) for work in works]
     return [task.result() for task in tasks]
+
+
+async def run_each(
+    changed: Signal, wanted: Callable[[], Set[T]], work: Callable[[T], Coroutine[Any, Any, None]]
+) -> None:
+    """Keeps one task for each thing that is wanted, looking again at every signal."""
+    running: dict[T, asyncio.Task[None]] = {}
+    async with background() as tasks:
+        while True:
+            now = wanted()
+            for key in running.keys() - now:
+                running.pop(key).cancel()
+            for key in now - running.keys():
+                running[key] = tasks.start(work(key))
+            await changed.wait()
 
 
 @contextmanager

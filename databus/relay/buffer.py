@@ -15,9 +15,10 @@ _RENDITION_BYTES = 200
 
 
 class Buffered:
-    __slots__ = ("entry", "is_held", "renditions", "size")
+    __slots__ = ("entry", "history", "is_held", "renditions", "size")
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, history: int, entry: Entry) -> None:
+        self.history = history
         self.entry = entry
         self.renditions: dict[Rendition, bytes] = {}
         self.size = entry.size + _RENDITION_BYTES
@@ -38,14 +39,14 @@ class Buffer:
         position = Position(history, entry.previous)
         if held := self._held.get(position):
             return held
-        buffered = self._held[position] = Buffered(entry)
+        buffered = self._held[position] = Buffered(history, entry)
         self._grow(buffered.size)
         return buffered
 
     def render(self, partition: int, buffered: Buffered, rendition: Rendition) -> bytes:
         data = buffered.renditions.get(rendition)
         if data is None:
-            data = lines.entry_lines(partition, buffered.entry, rendition)
+            data = lines.entry_lines(partition, buffered.history, buffered.entry, rendition)
             if buffered.is_held:
                 buffered.renditions[rendition] = data
                 buffered.size += len(data) + _RENDITION_BYTES

@@ -3,10 +3,9 @@
 It names nothing about a node, so it works on any of them.
 """
 
-from collections.abc import Mapping
-from typing import Annotated
+from collections.abc import Collection
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from espresso.model import tokens
 from espresso.model.errors import InvalidCursor
@@ -14,17 +13,41 @@ from espresso.model.partitions import Position
 
 _FORMAT = 1
 
-Places = dict[int, Position | None]
+
+class Place(Struct, array_like=True, frozen=True, gc=False):
+    history: int
+    scn: int
+    backup: str = ""
+    """If given, the place is inside this backup's bootstrap file, which stands at `scn`."""
+    offset: int = 0
+
+    @property
+    def position(self) -> Position:
+        return Position(self.history, self.scn)
+
+    def is_before(self, other: "Place") -> bool:
+        """Both must be of one history."""
+        return (self.scn, not self.backup, self.offset) < (
+            other.scn,
+            not other.backup,
+            other.offset,
+        )
+
+
+Places = dict[int, Place | None]
 """None stands before the partition's opening snapshot."""
 
 
 class Cursor(Struct, array_like=True, frozen=True):
     database: str
-    places: dict[Annotated[int, Meta(ge=0)], Position | None]
-    tables: frozenset[str] | None
+    places: Places
+    tables: tuple[str, ...] | None
+    group: str = ""
+    epochs: dict[int, int] = {}
+    """Under which the group's member had its partitions."""
 
     def encode(self) -> str:
-        return tokens.seal(_FORMAT, (self.database, self.places, _sorted(self.tables)))
+        return tokens.seal(_FORMAT, self)
 
     @staticmethod
     def decode(text: str) -> "Cursor":
@@ -35,21 +58,15 @@ class Cursor(Struct, array_like=True, frozen=True):
                 f"The cursor {error}. 'since' takes start, now, or a checkpoint's cursor unchanged."
             ) from None
 
-    def require_covers(
-        self, partitions: Mapping[int, object], tables: frozenset[str] | None
-    ) -> None:
+    def require_covers(self, partitions: Collection[int], tables: Collection[str] | None) -> None:
         """What a filter left out lies behind the cursor unseen; to show it now would be a gap."""
-        if self.tables is not None and not (tables is not None and tables <= self.tables):
-            raise _too_wide("tables", sorted(self.tables))
-        if not partitions.keys() <= self.places.keys():
+        if self.tables is not None and not (tables is not None and set(tables) <= set(self.tables)):
+            raise _too_wide("tables", self.tables)
+        if not set(partitions) <= self.places.keys():
             raise _too_wide("partitions", [str(number) for number in sorted(self.places)])
 
 
-def _sorted(tables: frozenset[str] | None) -> list[str] | None:
-    return None if tables is None else sorted(tables)
-
-
-def _too_wide(name: str, values: list[str]) -> InvalidCursor:
+def _too_wide(name: str, values: Collection[str]) -> InvalidCursor:
     return InvalidCursor(
         f"The cursor was made with {name}={','.join(values):.200}, and cannot be used for more. "
         "Give that filter again, or start over with since=start."

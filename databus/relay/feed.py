@@ -2,15 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from databus.relay.buffer import Buffer
 from espresso.cluster.database import Database
 from espresso.cluster.gateway import Gateway
 from espresso.cluster.requests import ReadLog
-from espresso.concurrency import Signal, background
-from espresso.model.errors import EspressoError
-from espresso.model.partitions import Position
+from espresso.concurrency import Background, Signal, background
+from espresso.model.errors import EspressoError, HistoryGone
+from espresso.model.partitions import Head, Position
 
 CONFIRM_SECONDS = 2.0
 _POLL_SECONDS = 5.0
@@ -19,9 +20,9 @@ _RETRY_SECONDS = 0.02
 
 class Feed:
     def __init__(
-        self, gateway: Gateway, buffer: Buffer, database: Database, heads: dict[int, Position]
+        self, gateway: Gateway, buffer: Buffer, database: Database, heads: dict[int, Head]
     ) -> None:
-        self.heads = dict(heads)
+        self.heads = positions(heads)
         """Each partition has committed at least this far."""
         self.confirmed_at = time.monotonic()
         """When the masters last vouched that nothing lay beyond the heads."""
@@ -31,7 +32,7 @@ class Feed:
         self._gateway = gateway
         self._buffer = buffer
         self._database = database
-        self._polled = dict(heads)
+        self._polled = positions(heads)
 
     def raise_heads(self, heads: dict[int, Position]) -> None:
         for partition, head in heads.items():
@@ -47,7 +48,8 @@ class Feed:
                 tasks.start(self._follow_masters())
                 while True:
                     await asyncio.sleep(CONFIRM_SECONDS)
-                    self.raise_heads(await self._gateway.heads(self._database, list(self.heads)))
+                    heads = await self._gateway.heads(self._database, list(self.heads))
+                    self.raise_heads(positions(heads))
                     self.confirmed_at = time.monotonic()
                     self.changed.fire()
         except EspressoError as error:
@@ -67,6 +69,7 @@ class Feed:
                     polls.start(self._poll(node, partitions))
                 while shares == self._gateway.by_node(view.current(self._database.id), self.heads):
                     await view.changed.wait()
+                    self.changed.fire()
 
     async def _poll(self, node: str | None, partitions: Sequence[int]) -> None:
         database = self._database
@@ -75,7 +78,13 @@ class Feed:
             request = ReadLog(database.id, database.revision, after, _POLL_SECONDS)
             try:
                 found = await self._gateway.call(node, request)
-            except EspressoError:
+            except EspressoError as error:
+                if isinstance(error, HistoryGone) and (gone := error.extra["partition"]) in after:
+                    # The feed skips ahead. Its streams find the gap, and say so.
+                    heads = await self._gateway.heads(database, [gone])
+                    self._polled |= positions(heads)
+                    self.raise_heads(positions(heads))
+                    self.changed.fire()
                 # A fault that lasts also fails the confirmation, which reports it.
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
@@ -89,3 +98,39 @@ class Feed:
             if found:
                 self.changed.fire()
             await asyncio.sleep(0)
+
+
+class Feeds:
+    """Runs a feed for as long as some stream follows it."""
+
+    def __init__(self, gateway: Gateway, buffer: Buffer, tasks: Background) -> None:
+        self._gateway = gateway
+        self._buffer = buffer
+        self._tasks = tasks
+        self._running: dict[tuple[str, frozenset[int]], tuple[Feed, asyncio.Task[None]]] = {}
+
+    def fail_all(self, error: EspressoError) -> None:
+        for feed, _ in self._running.values():
+            feed.fail(error)
+
+    @contextmanager
+    def follow(self, database: Database, heads: dict[int, Head]) -> Iterator[Feed]:
+        key = database.id, frozenset(heads)
+        if key not in self._running or self._running[key][0].failure:
+            feed = Feed(self._gateway, self._buffer, database, heads)
+            self._running[key] = feed, self._tasks.start(feed.run())
+        feed, task = shared = self._running[key]
+        feed.raise_heads(positions(heads))
+        feed.streams += 1
+        try:
+            yield feed
+        finally:
+            feed.streams -= 1
+            if not feed.streams:
+                task.cancel()
+                if self._running.get(key) is shared:
+                    del self._running[key]
+
+
+def positions(heads: dict[int, Head]) -> dict[int, Position]:
+    return {partition: head.position for partition, head in heads.items()}

@@ -1,178 +1,211 @@
 """/{database}/_changes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import aclosing, suppress
 
 from aiohttp import hdrs, web
-from msgspec import Struct
 
 from databus.relay import lines
 from databus.relay.buffer import Buffer
-from databus.relay.cursors import Cursor, Places
-from databus.relay.feed import Feed
-from databus.relay.stream import Selection, Stream, history_changed
+from databus.relay.checkpoints import Checkpoint, Checkpoints
+from databus.relay.cursors import Cursor, Place, Places
+from databus.relay.feed import Feeds, positions
+from databus.relay.groups import Groups, checkpoints_of
+from databus.relay.options import Options, read_options
+from databus.relay.stream import Batches, Selection, Stream
+from databus.relay.tiers import Sources, history_changed
+from espresso.cluster import sharing
 from espresso.cluster.database import Database
 from espresso.cluster.gateway import Gateway
-from espresso.concurrency import Background
+from espresso.cluster.sharing import Seat
+from espresso.concurrency import Background, background
 from espresso.model import limits
 from espresso.model.errors import BadRequest, EspressoError, Overloaded, Unavailable
-from espresso.model.partitions import Position
+from espresso.model.partitions import Head
 from espresso.router import parsing
+from espresso.storage.location import Location
 
 _PATH = "/{database}/_changes"
 _MOST_STREAMS = 1000
+_MEMBER_CHECK_SECONDS = 0.1
 _HEADERS = {hdrs.CONTENT_TYPE: "application/x-ndjson", hdrs.CACHE_CONTROL: "no-store"}
 
 
-class _Options(Struct, forbid_unknown_fields=True):
-    since: str = "start"
-    follow: bool = True
-    tables: list[str] | None = None
-    partitions: list[int] | None = None
-    before: bool = False
-    bootstrap: bool = False
-
-
 class Relay:
-    def __init__(self, gateway: Gateway, buffer_bytes: int, tasks: Background) -> None:
+    def __init__(
+        self, gateway: Gateway, buffer_bytes: int, backups: Location, tasks: Background
+    ) -> None:
+        self.sources = Sources(gateway, Buffer(buffer_bytes), backups)
+        self.feeds = Feeds(gateway, self.sources.buffer, tasks)
         self._gateway = gateway
-        self._buffer = Buffer(buffer_bytes)
-        self._tasks = tasks
-        self._feeds: dict[tuple[str, frozenset[int]], tuple[Feed, asyncio.Task[None]]] = {}
+        self._view = gateway.view
         self._connections: set[asyncio.BaseTransport] = set()
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.get(_PATH, self.changes, allow_head=False), web.post(_PATH, self.changes)]
+        return [
+            web.get(_PATH, self.changes, allow_head=False),
+            web.post(_PATH, self.changes),
+            *Groups(self._gateway).routes(),
+        ]
 
     def hang_up(self) -> None:
         """Streams never end by themselves. Their consumers go on from a checkpoint elsewhere."""
         for connection in list(self._connections):
             connection.close()
-        for feed, _ in self._feeds.values():
-            feed.fail(Unavailable("This node is stopping. Go on from the last checkpoint."))
+        self.feeds.fail_all(Unavailable("This node is stopping. Go on from the last checkpoint."))
 
     async def changes(self, request: web.Request) -> web.StreamResponse:
-        options = await _options(request)
+        options = await read_options(request)
         if len(self._connections) >= _MOST_STREAMS:
             raise Overloaded(f"This node already serves {_MOST_STREAMS:,} streams. Use another.")
-        tables = _tables(options.tables)
-        database = await self._database(parsing.segments(request)[0], options.tables or [])
-        heads = await self._gateway.heads(database, _partitions(database, options.partitions))
-        places = _places(database, options, tables, heads)
-        selection = Selection(tables, options.before, options.bootstrap)
-        stream = Stream(self._gateway, self._buffer, database, places, selection)
-        if not options.follow:
-            return await self._send(request, stream, stream.until(heads))
-        with self._feed(database, heads) as feed:
-            return await self._send(request, stream, stream.following(feed))
+        database = await self._database(parsing.segments(request)[0], options.tables or ())
+        response = web.StreamResponse(headers=_HEADERS)
+        if connection := request.transport:
+            self._connections.add(connection)
+            try:
+                with suppress(ConnectionError):
+                    serve = self._serve_alone if options.group is None else self._serve_member
+                    await serve(request, response, database, options)
+            finally:
+                self._connections.discard(connection)
+        return response
 
-    async def _database(self, name: str, tables: list[str]) -> Database:
-        database = await self._gateway.view.named(name)
+    async def _serve_alone(
+        self,
+        request: web.Request,
+        response: web.StreamResponse,
+        database: Database,
+        options: Options,
+    ) -> None:
+        heads = await self._gateway.heads(database, options.partitions_of(database))
+        stream = self._stream(database, options)
+        await stream.start_at(_first_places(database, options, heads), heads)
+
+        async def batches() -> Batches:
+            yield stream.opening(positions(heads))
+            if options.follow:
+                with self.feeds.follow(database, heads) as feed:
+                    async for batch in stream.following(feed):
+                        yield batch
+            else:
+                async for batch in stream.until(positions(heads)):
+                    yield batch
+
+        await _send(request, response, stream, batches())
+
+    async def _serve_member(
+        self,
+        request: web.Request,
+        response: web.StreamResponse,
+        database: Database,
+        options: Options,
+    ) -> None:
+        checkpoints = checkpoints_of(self._view, database, options.group or "")
+        group = await self._group(database, options, checkpoints)
+        options.tables = group.tables
+        stream, node = self._stream(database, options), self._gateway.peers.name
+        async with (
+            sharing.join(self._view, node, checkpoints.job, sorted(group.places)) as seat,
+            background() as tasks,
+        ):
+            tasks.start(_notice_departure(request))
+            if not await self._view.until(lambda: seat.online() is not None, limits.HOLD_SECONDS):
+                raise Unavailable("No controller has given this member its partitions. Retry.")
+            heads = await self._take_share(database, stream, seat, checkpoints)
+
+            async def batches(heads: dict[int, Head]) -> Batches:
+                yield stream.opening(positions(heads)) + lines.assignment(stream.places)
+                while options.follow:
+                    with self.feeds.follow(database, heads) as feed:
+                        async for batch in stream.following(feed, lambda: _is_same(seat, stream)):
+                            yield batch
+                    heads = await self._take_share(database, stream, seat, checkpoints)
+                    yield lines.assignment(stream.places) + stream.opening(positions(heads))
+                async for batch in stream.until(positions(heads)):
+                    yield batch
+
+            await _send(request, response, stream, batches(heads))
+
+    async def _group(
+        self, database: Database, options: Options, checkpoints: Checkpoints
+    ) -> Checkpoint:
+        group = await checkpoints.load()
+        if group is None:
+            heads = await self._gateway.heads(database, options.partitions_of(database))
+            first = Checkpoint(_first_places(database, options, heads), options.tables)
+            group = await checkpoints.load_or_create(first)
+        if options.tables not in (None, group.tables) or (
+            options.partitions and set(options.partitions) != group.places.keys()
+        ):
+            raise BadRequest(
+                f"The group '{options.group}' was created with other filters, and they are fixed. "
+                "Leave them out, or use another group."
+            )
+        return group
+
+    async def _take_share(
+        self, database: Database, stream: Stream, seat: Seat, checkpoints: Checkpoints
+    ) -> dict[int, Head]:
+        """A partition that is new to the member starts at the group's checkpoint."""
+        epochs = seat.online() or {}
+        group = await checkpoints.load()
+        if group is None:
+            raise Unavailable("The group has just been deleted.")
+        places = {
+            p: stream.places[p] if stream.epochs.get(p) == epoch else group.places[p]
+            for p, epoch in epochs.items()
+        }
+        heads = await self._gateway.heads(database, sorted(places))
+        await stream.start_at(places, heads, epochs)
+        return heads
+
+    async def _database(self, name: str, tables: tuple[str, ...]) -> Database:
+        database = await self._view.named(name)
         for table in tables:
             if table not in database.catalog.dropped.values():
-                database = await self._gateway.view.with_table(name, table)
+                database = await self._view.with_table(name, table)
                 database.catalog.named(table)
         return database
 
-    async def _send(
-        self, request: web.Request, stream: Stream, batches: AsyncIterator[bytes]
-    ) -> web.StreamResponse:
-        response = web.StreamResponse(headers=_HEADERS)
-        connection = request.transport
-        if connection is None:
-            return response
-        self._connections.add(connection)
-        try:
-            with suppress(ConnectionError):
-                await response.prepare(request)
-                try:
-                    async for batch in batches:
-                        await response.write(batch)
-                except EspressoError as error:
-                    await response.write(stream.last_words() + lines.error(error))
-        finally:
-            self._connections.discard(connection)
-        return response
-
-    @contextmanager
-    def _feed(self, database: Database, heads: dict[int, Position]) -> Iterator[Feed]:
-        key = database.id, frozenset(heads)
-        if key not in self._feeds or self._feeds[key][0].failure:
-            feed = Feed(self._gateway, self._buffer, database, heads)
-            self._feeds[key] = feed, self._tasks.start(feed.run())
-        feed, task = shared = self._feeds[key]
-        feed.raise_heads(heads)
-        feed.streams += 1
-        try:
-            yield feed
-        finally:
-            feed.streams -= 1
-            if not feed.streams:
-                task.cancel()
-                if self._feeds.get(key) is shared:
-                    del self._feeds[key]
+    def _stream(self, database: Database, options: Options) -> Stream:
+        as_rows, group = options.format == "rows", options.group or ""
+        selection = Selection(options.tables, options.before, options.bootstrap, as_rows, group)
+        return Stream(self.sources, database, selection)
 
 
-async def _options(request: web.Request) -> _Options:
-    if request.method == hdrs.METH_POST:
-        parsing.parameters(request)
-        body = await parsing.body(request, limits.MIB, "A stream's options")
-        return parsing.json_object(body or b"{}", _Options)
-    given = parsing.parameters(request, _Options.__struct_fields__)
-    options = _Options(
-        given.get("since", "start"),
-        follow=parsing.flag(given, "follow", default=True),
-        before=parsing.flag(given, "before"),
-        bootstrap=parsing.flag(given, "bootstrap"),
-    )
-    if "tables" in given:
-        options.tables = given["tables"].split(",")
-    if "partitions" in given:
-        options.partitions = [
-            parsing.number(text, "A partition", 0, limits.PARTITIONS - 1)
-            for text in given["partitions"].split(",")
-        ]
-    return options
+async def _send(
+    request: web.Request, response: web.StreamResponse, stream: Stream, batches: Batches
+) -> None:
+    await response.prepare(request)
+    try:
+        async with aclosing(batches):
+            async for batch in batches:
+                await response.write(batch)
+    except EspressoError as error:
+        await response.write(stream.batch(caught_up=False) + lines.error(error))
 
 
-def _tables(chosen: list[str] | None) -> frozenset[str] | None:
-    if chosen is None:
-        return None
-    if not (chosen and all(chosen)):
-        raise BadRequest("Name one or more tables, or leave 'tables' out for all of them.")
-    return frozenset(chosen)
+async def _notice_departure(request: web.Request) -> None:
+    """A write would notice too, but not before the next checkpoint."""
+    while request.transport and not request.transport.is_closing():  # noqa: ASYNC110
+        await asyncio.sleep(_MEMBER_CHECK_SECONDS)
+    raise ConnectionResetError
 
 
-def _partitions(database: Database, chosen: list[int] | None) -> list[int]:
-    every = range(database.partitions)
-    if chosen is None:
-        return list(every)
-    if not chosen or not all(partition in every for partition in chosen):
-        raise BadRequest(f"Choose one or more of the partitions 0 to {database.partitions - 1}.")
-    return sorted(set(chosen))
+def _is_same(seat: Seat, stream: Stream) -> bool:
+    return (seat.online() or {}) == stream.epochs
 
 
-def _places(
-    database: Database, options: _Options, tables: frozenset[str] | None, heads: dict[int, Position]
-) -> Places:
+def _first_places(database: Database, options: Options, heads: dict[int, Head]) -> Places:
     partitions = sorted(heads)
     if options.since == "start":
         return dict.fromkeys(partitions)
     if options.since == "now":
-        return {partition: heads[partition] for partition in partitions}
+        return {p: Place(heads[p].history, heads[p].scn) for p in partitions}
     cursor = Cursor.decode(options.since)
     if cursor.database != database.id:
         if not options.bootstrap:
             raise history_changed(database, partitions[0])
         return dict.fromkeys(partitions)
-    cursor.require_covers(heads, tables)
-    places = {partition: cursor.places[partition] for partition in partitions}
-    for partition, place in places.items():
-        head = heads[partition]
-        # The heads are the masters' word, so a place beyond one was reached in another history.
-        if place and not (place.history == head.history and 0 <= place.scn <= head.scn):
-            if not options.bootstrap:
-                raise history_changed(database, partition)
-            places[partition] = None
-    return places
+    cursor.require_covers(partitions, options.tables)
+    return {partition: cursor.places[partition] for partition in partitions}

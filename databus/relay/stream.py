@@ -6,155 +6,151 @@ stops reading holds one batch, and delays nobody.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 
+from databus.bootstrap import Block
 from databus.relay import lines
-from databus.relay.buffer import Buffer, Buffered
-from databus.relay.cursors import Cursor, Places
-from databus.relay.feed import CONFIRM_SECONDS, Feed
+from databus.relay.buffer import Buffered
+from databus.relay.cursors import Cursor, Place, Places
+from databus.relay.feed import CONFIRM_SECONDS, Feed, positions
 from databus.relay.lines import Rendition
+from databus.relay.tiers import Item, SnapshotBegins, Sources, Tiers, is_behind
 from espresso.cluster.database import Database
-from espresso.cluster.gateway import Gateway
 from espresso.concurrency import wait
 from espresso.model import limits
-from espresso.model.entries import Entry
-from espresso.model.errors import HistoryChanged
-from espresso.model.partitions import Position
+from espresso.model.entries import Row
+from espresso.model.partitions import Head, Position
+
+Batches = AsyncGenerator[bytes, None]
 
 _BATCH_BYTES = 256 * limits.KIB
 _QUIET_SECONDS = 2 * CONFIRM_SECONDS
 """The longest gap between checkpoints. While all is well, confirmations come sooner."""
+_FILE_WAIT_SECONDS = 0.1
 
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    tables: frozenset[str] | None
+    tables: tuple[str, ...] | None
     before: bool
     bootstrap: bool
+    as_rows: bool
+    group: str
 
 
 class Stream:
-    def __init__(
-        self,
-        gateway: Gateway,
-        buffer: Buffer,
-        database: Database,
-        places: Places,
-        selection: Selection,
-    ) -> None:
-        self._gateway = gateway
-        self._buffer = buffer
+    def __init__(self, sources: Sources, database: Database, selection: Selection) -> None:
+        self.places: Places = {}
+        self.epochs: dict[int, int] = {}
+        self._gateway, self._view = sources.gateway, sources.gateway.view
+        self._buffer = sources.buffer
+        self._tiers = Tiers(sources, database, starts_over=selection.bootstrap)
         self._database = database
-        self._places = places
         self._selection = selection
         self._pending: list[bytes] = []
         self._pending_work = 0
+        self._has_moved = False
+        self._sent_at = 0.0
 
-    async def until(self, heads: dict[int, Position]) -> AsyncIterator[bytes]:
-        yield self._batch(caught_up=not self._behind(heads))
+    async def start_at(
+        self, places: Places, heads: dict[int, Head], epochs: dict[int, int] | None = None
+    ) -> None:
+        """`heads` must be the masters' word, given after the places were reached."""
+        await self._tiers.holds.release(self.places.keys() - places.keys())
+        self.places, self.epochs = self._tiers.checked(places, heads), epochs or {}
+        await self._tiers.hold(self.places)
+
+    async def until(self, heads: dict[int, Position]) -> Batches:
         while self._behind(heads):
             async for batch in self._advance(heads):
                 yield batch
-        yield self._batch(caught_up=True)
+            if time.monotonic() - self._sent_at >= CONFIRM_SECONDS:
+                yield self.batch(caught_up=False)
+        await self._tiers.holds.release()
+        yield self.batch(caught_up=True)
 
-    async def following(self, feed: Feed) -> AsyncIterator[bytes]:
-        yield self._batch(caught_up=not self._behind(feed.heads))
+    async def following(self, feed: Feed, goes_on: Callable[[], bool] = lambda: True) -> Batches:
         confirmed_at = feed.confirmed_at
-        while True:
+        while goes_on():
             changed = feed.changed.upcoming()
             if feed.failure:
                 raise feed.failure
             if self._behind(feed.heads):
-                async for batch in self._advance(dict(feed.heads)):
+                async for batch in self._advance(feed.heads):
                     yield batch
             elif feed.confirmed_at == confirmed_at:
-                await wait(changed, _QUIET_SECONDS)
-                if changed.is_set():
-                    continue
-            confirmed_at = feed.confirmed_at
-            # Silence from a master must not pass for having nothing to say.
-            is_vouched_for = time.monotonic() - confirmed_at < _QUIET_SECONDS
-            yield self._batch(caught_up=is_vouched_for and not self._behind(feed.heads))
+                await wait(changed, self._sent_at + _QUIET_SECONDS - time.monotonic())
+            now = time.monotonic()
+            is_due = feed.confirmed_at != confirmed_at or now - self._sent_at >= _QUIET_SECONDS
+            if self._has_moved or is_due:
+                confirmed_at, is_at_heads = feed.confirmed_at, not self._behind(feed.heads)
+                if is_at_heads:
+                    await self._tiers.holds.release()
+                # Silence from a master must not pass for having nothing to say.
+                yield self.batch(caught_up=is_at_heads and now - confirmed_at < _QUIET_SECONDS)
 
-    def last_words(self) -> bytes:
-        """What was read before a failure, and the checkpoint from which to go on."""
-        return self._batch(caught_up=False)
+    def opening(self, heads: dict[int, Position]) -> bytes:
+        return self.batch(caught_up=not self._behind(heads))
 
-    def _behind(self, heads: dict[int, Position]) -> list[int]:
-        return [
-            partition
-            for partition, place in self._places.items()
-            if place is None
-            or place.scn < heads[partition].scn
-            or place.history != heads[partition].history
-        ]
-
-    async def _advance(self, heads: dict[int, Position]) -> AsyncIterator[bytes]:
-        """Takes each partition that is behind some way on, so that none waits for another."""
-        for partition in self._behind(heads):
-            head, place = heads[partition], self._places[partition]
-            if place and place.history != head.history:
-                self._start_over(partition)
-                place = None
-            if place is None:
-                self._pending.append(lines.empty_snapshot(partition, head.history))
-                place = self._places[partition] = Position(head.history, 0)
-            try:
-                entries = await self._next_entries(partition, place, head.scn)
-            except HistoryChanged:
-                if place.scn == 0:
-                    raise  # The heads are out of date, so starting over would end here again.
-                self._start_over(partition)
-                continue
-            rendition = self._rendition(self._gateway.view.current(self._database.id))
-            for buffered in entries:
-                if rendition not in buffered.renditions and _is_newer(buffered.entry, rendition):
-                    rendition = self._rendition(await self._gateway.view.refresh(self._database.id))
-                self._pending.append(data := self._buffer.render(partition, buffered, rendition))
-                self._places[partition] = Position(head.history, buffered.entry.scn)
-                self._pending_work += max(len(data), buffered.size // 2)
-                if self._pending_work >= _BATCH_BYTES:
-                    yield self._batch(caught_up=False)
-                    await asyncio.sleep(0)
-
-    async def _next_entries(self, partition: int, place: Position, through: int) -> list[Buffered]:
-        found: list[Buffered] = []
-        size, position = 0, place
-        while position.scn < through and size < 2 * _BATCH_BYTES:
-            buffered = self._buffer.after(position)
-            if buffered is None:
-                break
-            found.append(buffered)
-            size += buffered.size
-            position = Position(place.history, buffered.entry.scn)
-        if found or place.scn >= through:
-            return found
-        entries = await self._gateway.read_log(self._database, partition, place)
-        return [self._buffer.add(place.history, e) for e in entries if e.scn <= through]
-
-    def _start_over(self, partition: int) -> None:
-        if not self._selection.bootstrap:
-            raise history_changed(self._database, partition)
-        self._places[partition] = None
-
-    def _rendition(self, database: Database) -> Rendition:
-        return Rendition(database.catalog, self._selection.tables, self._selection.before)
-
-    def _batch(self, *, caught_up: bool) -> bytes:
-        cursor = Cursor(self._database.id, self._places, self._selection.tables)
+    def batch(self, *, caught_up: bool) -> bytes:
+        """What has been read, and the checkpoint that covers it."""
+        selection = self._selection
+        cursor = Cursor(
+            self._database.id, self.places, selection.tables, selection.group, self.epochs
+        )
         batch = b"".join([*self._pending, lines.checkpoint(cursor.encode(), caught_up)])
-        self._pending, self._pending_work = [], 0
+        self._pending, self._pending_work, self._has_moved = [], 0, False
+        self._sent_at = time.monotonic()
         return batch
 
+    def _behind(self, heads: dict[int, Position]) -> list[int]:
+        return [p for p, place in self.places.items() if is_behind(place, heads[p])]
 
-def history_changed(database: Database, partition: int) -> HistoryChanged:
-    return HistoryChanged(
-        f"The cursor is from another history of partition {partition} of '{database.name}': the "
-        "database was made again, or lost writes. Start over with bootstrap=true or since=start.",
-        partition=partition,
-    )
+    async def _advance(self, heads: dict[int, Position]) -> Batches:
+        """Takes each partition that is behind some way on, so that none waits for another."""
+        is_waiting = True
+        for partition in self._behind(heads):
+            await self._tiers.holds.renew_if_due()
+            items = await self._tiers.read(partition, self.places[partition], heads[partition])
+            if items and items[0][1].history != heads[partition].history:
+                heads |= positions(await self._gateway.heads(self._database, [partition]))
+            rendition = self._rendition(self._view.current(self._database.id))
+            for item, place in items:
+                if not _can_render(item, rendition):
+                    rendition = self._rendition(await self._view.refresh(self._database.id))
+                self._add(partition, item, place, rendition)
+                is_waiting = False
+                # An empty snapshot's two lines share a place, so no checkpoint may part them.
+                if self._pending_work >= _BATCH_BYTES and not isinstance(item, SnapshotBegins):
+                    yield self.batch(caught_up=False)
+                    await asyncio.sleep(0)
+        if is_waiting:
+            await self._view.backups_changed.wait(_FILE_WAIT_SECONDS)
+
+    def _add(self, partition: int, item: Item, place: Place, rendition: Rendition) -> None:
+        if isinstance(item, Buffered):
+            data, work = self._buffer.render(partition, item, rendition), item.size // 2
+        elif isinstance(item, Block):
+            data, work = lines.snapshot(partition, place, item, rendition), len(item.changes)
+        else:
+            kind = "snapshot_begin" if isinstance(item, SnapshotBegins) else "snapshot_end"
+            data, work = lines.snapshot_edge(kind, partition, place, item.id), 0
+        self._pending.append(data)
+        self._pending_work += max(len(data), work)
+        self.places[partition], self._has_moved = place, True
+
+    def _rendition(self, database: Database) -> Rendition:
+        selection = self._selection
+        return Rendition(database.catalog, selection.tables, selection.before, selection.as_rows)
 
 
-def _is_newer(entry: Entry, rendition: Rendition) -> bool:
-    return any(rendition.catalog.predates(change.row) for change in entry.changes)
+def _can_render(item: Item, rendition: Rendition) -> bool:
+    """Not if it was written under a later revision of the database's definition."""
+    catalog = rendition.catalog
+    if isinstance(item, Buffered):
+        changes = () if rendition in item.renditions else item.entry.changes
+        return not any(catalog.predates(change.row) for change in changes)
+    if isinstance(item, Block):
+        return not catalog.predates(Row(item.table, b"", item.schema, b"", b""))
+    return True

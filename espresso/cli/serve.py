@@ -15,7 +15,7 @@ import uvloop
 from espresso.cli.settings import Address, Settings, Stopping
 from espresso.model.names import require_name
 
-ROLES = ("router", "storage", "controller", "relay")
+ROLES = ("router", "storage", "controller", "relay", "snapshot")
 
 _SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(?:([KMG])I?)?B?", re.IGNORECASE)
 _DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(ms|s|m|h|d)?")
@@ -49,7 +49,7 @@ def base_url(text: str) -> str:
 
 
 def duration(text: str) -> float:
-    if match := _DURATION.fullmatch(text.strip()):
+    if (match := _DURATION.fullmatch(text.strip())) and float(match[1]) > 0:
         return float(match[1]) * _SECONDS[match[2] or "s"]
     raise ValueError(f"{text!r} is not a duration such as 30s, 10m, 1h or 7d.")
 
@@ -65,12 +65,20 @@ def node_name(text: str) -> str:
     return require_name(text, "node")
 
 
-relay_buffer_option = option(
-    "--relay-buffer", type=size, default="64MB", help="Memory for recent changes."
-)
-allow_schema_delete_option = option(
-    "--allow-schema-delete", is_flag=True, help="Let DELETE erase databases and tables."
-)
+def tuning_options(command: Any) -> Any:
+    """The options that `up` passes on to each of its nodes."""
+    for add in (
+        option(
+            "--allow-schema-delete", is_flag=True, help="Let DELETE erase databases and tables."
+        ),
+        option("--backup-retention", type=duration, default="7d", help="How long backups stay."),
+        option("--backup-interval", type=duration, default="1h", help="How often they are taken."),
+        option("--backups", metavar="URL", help="A folder or fsspec URL that every node reaches."),
+        option("--log-retention", type=size, default="1GB", help="Log kept per database and node."),
+        option("--relay-buffer", type=size, default="64MB", help="Memory for recent changes."),
+    ):
+        command = add(command)
+    return command
 
 
 @click.command()
@@ -82,13 +90,11 @@ allow_schema_delete_option = option(
 @option("--datacenter", metavar="NAME", help="The cluster's name, and the origin of its changes.")
 @option("--coordinator", type=Path, metavar="FILE", help="Shared by a cluster on one machine.")
 @option("--zookeeper", metavar="HOSTS/CHROOT", help="Coordinates a cluster of several machines.")
-@option("--backups", metavar="URL", help="A folder or fsspec URL that every node reaches.")
 @option("--roles", type=roles, default=",".join(ROLES), help="The work that this process takes on.")
 @option(
     "--replace-after", type=duration, default="10m", help="How long a node that is down is awaited."
 )
-@relay_buffer_option
-@allow_schema_delete_option
+@tuning_options
 @click.option("--supervised", is_flag=True, hidden=True)
 def serve(**options: Any) -> None:
     """Run one node. With no coordinator, it is a whole cluster."""

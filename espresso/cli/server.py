@@ -15,12 +15,14 @@ from yarl import URL
 
 from databus.relay import Relay
 from espresso import transport
-from espresso.cli.settings import COORDINATOR_FILE, REMOVED_FILE, Address, Settings, Stopping
+from espresso.cli.settings import REMOVED_FILE, Address, Settings, Stopping
+from espresso.cluster import sharing
 from espresso.cluster.controller import Controller
 from espresso.cluster.definitions import Definitions
-from espresso.cluster.gateway import Gateway
+from espresso.cluster.housekeeping import BackupPolicy, Housekeeping
 from espresso.cluster.records import Identity, NodeRecord
 from espresso.cluster.registration import Registration, find_cluster, found_cluster
+from espresso.cluster.restoring import Restorer
 from espresso.cluster.view import View
 from espresso.concurrency import background
 from espresso.coordination import Coordinator
@@ -31,7 +33,8 @@ from espresso.model.partitions import random_id
 from espresso.node import DataFolder, FolderOwner, Node, lock_folder
 from espresso.router import make_app
 from espresso.router.guards import is_loopback
-from espresso.storage.location import require_writable
+from espresso.storage.location import Location
+from snapshot import Snapshots, SnapshotService
 
 _SESSION_SECONDS = 4.0
 _LINGER_SECONDS = 0.25
@@ -50,9 +53,10 @@ async def serve(settings: Settings, stopping: Stopping) -> None:
         folder = stack.enter_context(lock_folder(settings.data))
         port = listener.getsockname()[1]
         url = settings.advertise or f"http://{Address(settings.listen.host, port)}"
+        backups = Location(settings.backup_url)
         # A node with data must be able to start while the backup location is out of reach.
         if settings.backups and folder.owner() is None:
-            await asyncio.to_thread(require_writable, settings.backups)
+            await asyncio.to_thread(backups.require_writable)
         coordinator = await stack.enter_async_context(_open_coordinator(settings))
         identity, owner = await _identify(settings, folder, coordinator)
         connector = aiohttp.TCPConnector(limit=0)
@@ -69,22 +73,33 @@ async def serve(settings: Settings, stopping: Stopping) -> None:
         tasks.start(_stay_registered(registration, folder, stopping))
 
         peers = transport.Peers(identity.cluster, owner.node, session, tasks)
-        node = Node(folder, view, peers, registration)
-        gateway = Gateway(view, peers, node.on_call)
-        relay = Relay(gateway, settings.relay_buffer, tasks)
+        node = Node(folder, view, peers, registration, backups, settings.log_retention)
         await node.start(tasks)
+        gateway = node.gateway
+        definitions = Definitions(gateway, is_embedded=not settings.zookeeper)
+        relay = Relay(gateway, settings.relay_buffer, backups, tasks)
+        restorer = Restorer(definitions, backups, node.worker, folder.scratch)
+        tasks.start(sharing.vacate_seats(view, owner.node))
         if "controller" in settings.roles:
             controller = Controller(
                 gateway, registration, node.peers_changed, settings.replace_after
             )
+            policy = BackupPolicy(backups, settings.backup_interval, settings.backup_retention)
             tasks.start(controller.run())
+            tasks.start(Housekeeping(gateway, policy, controller.is_elected).run())
+        if "snapshot" in settings.roles:
+            tasks.start(SnapshotService(view, owner.node, backups, folder.scratch).run())
         app = make_app(
             gateway,
-            Definitions(gateway, is_embedded=not settings.zookeeper),
+            definitions,
             is_in_sync=node.is_in_sync,
             advertised_host=URL(url).raw_host or "",
             allow_schema_delete=settings.allow_schema_delete,
-            other_routes=[*relay.routes(), web.get(transport.PATH, peers.accept)],
+            other_routes=[
+                *relay.routes(),
+                *Snapshots(gateway, backups, restorer).routes(),
+                web.get(transport.PATH, peers.accept),
+            ],
         )
         await stack.enter_async_context(_serving(app, listener))
         stack.callback(relay.hang_up)
@@ -127,7 +142,7 @@ def _open_coordinator(settings: Settings) -> AbstractAsyncContextManager[Coordin
         from espresso.coordination.zookeeper import open_zookeeper  # kazoo is slow to load
 
         return open_zookeeper(settings.zookeeper, session_timeout=_SESSION_SECONDS)
-    return open_embedded(settings.coordinator or settings.data / COORDINATOR_FILE)
+    return open_embedded(settings.coordinator_file)
 
 
 async def _identify(

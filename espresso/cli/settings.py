@@ -32,9 +32,26 @@ class Settings:
     roles: tuple[str, ...]
     replace_after: float
     relay_buffer: int
+    log_retention: int
+    backup_interval: float
+    backup_retention: float
     allow_schema_delete: bool
     supervised: bool
     """Started by `up`, which stops all of its nodes at once by closing their standard input."""
+
+    @property
+    def coordinator_file(self) -> Path:
+        return self.coordinator or self.data / COORDINATOR_FILE
+
+    @property
+    def backup_url(self) -> str:
+        """By default beside the embedded coordinator, which all of a cluster's nodes share."""
+        return absolute_url(self.backups or str(self.coordinator_file.parent / "backups"))
+
+
+def absolute_url(text: str) -> str:
+    """A folder must mean the same to another process."""
+    return text if "://" in text else str(Path(text).expanduser().absolute())
 
 
 class Stopping(asyncio.Event):

@@ -11,10 +11,9 @@ from pathlib import Path
 import click
 
 from espresso.cli.serve import (
-    allow_schema_delete_option,
     option,
-    relay_buffer_option,
     stop_on_signals,
+    tuning_options,
 )
 from espresso.cli.settings import COORDINATOR_FILE, REMOVED_FILE
 from espresso.concurrency import background, gather
@@ -88,17 +87,17 @@ class _Child:
     type=click.IntRange(1, 32),
     help="How many nodes to run.  [default: as many as the folder has, or one]",
 )
-@relay_buffer_option
-@allow_schema_delete_option
-def up(
-    data: Path, port: int, nodes: int | None, relay_buffer: int, allow_schema_delete: bool
-) -> None:
+@tuning_options
+def up(data: Path, port: int, nodes: int | None, **tuning: object) -> None:
     """Start a cluster on this machine, and run it until Ctrl-C."""
     shared = [
         f"--coordinator={data / COORDINATOR_FILE}",
-        f"--relay-buffer={relay_buffer}",
         "--supervised",
-        *(["--allow-schema-delete"] if allow_schema_delete else []),
+        *(
+            _flag(name, value)
+            for name, value in tuning.items()
+            if value is not None and value is not False
+        ),
     ]
     children = []
     for index in range(nodes or 1 + len(list(data.glob("node-*/node.json")))):
@@ -110,6 +109,11 @@ def up(
     if not nodes:
         children = [child for child in children if not child.is_removed] or children
     sys.exit(0 if asyncio.run(_run(children)) else 1)
+
+
+def _flag(name: str, value: object) -> str:
+    flag = f"--{name.replace('_', '-')}"
+    return flag if value is True else f"{flag}={value}"
 
 
 async def _run(children: list[_Child]) -> bool:

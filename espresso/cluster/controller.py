@@ -7,6 +7,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import islice
 
 from msgspec import structs
@@ -14,9 +15,10 @@ from msgspec import structs
 from espresso.cluster import records
 from espresso.cluster.gateway import Gateway
 from espresso.cluster.planner import NodeState, Plan, Situation, plan
-from espresso.cluster.records import ControllerRecord
+from espresso.cluster.records import ControllerRecord, MemberRecord
 from espresso.cluster.registration import Registration
 from espresso.cluster.requests import HandOver, Report, Status
+from espresso.cluster.shares import share_out
 from espresso.concurrency import Signal, background, gather, wait
 from espresso.coordination import Check, Create, Delete, Set, Step, StepFailed
 from espresso.model.errors import EspressoError
@@ -53,6 +55,10 @@ class Controller:
         self._seen: dict[str, tuple[int | None, float]] = {}
         """Each node's live process, and since when."""
         self._term_seen: tuple[ControllerRecord | None, float] = (None, 0.0)
+
+    def is_elected(self) -> bool:
+        current = self._view.controller
+        return current is not None and current.process == self._registration.live.process
 
     async def run(self) -> None:
         async with background() as tasks:
@@ -92,6 +98,7 @@ class Controller:
             )
             revisions = {id: database.revision for id, database in databases.items()}
             await self._carry_out(self._planner(situation), situation, revisions, term)
+            await self._share_work(situation, term)
 
     async def _term(self, nodes: dict[str, NodeState]) -> ControllerRecord | None:
         """This process's term, if it is the controller or has just become it."""
@@ -166,6 +173,22 @@ class Controller:
             self._gateway.ask_all([master], HandOver(id, revisions[id], heirs), _REPORT_SECONDS)
             for (master, id), heirs in plan.handovers.items()
         )
+
+    async def _share_work(self, situation: Situation, term: ControllerRecord) -> None:
+        jobs: dict[str, list[MemberRecord]] = {job: [] for job in self._view.assignments}
+        for member in self._view.members.values():
+            if not situation.is_dead(member.node, list(situation.reports)):
+                jobs.setdefault(member.job, []).append(member)
+        for job, members in jobs.items():
+            before = self._view.assignments.get(job)
+            partitions = members[0].partitions if members else ()
+            after = share_out(before, [member.member for member in members], partitions)
+            if after and job.partition("-")[0] in self._view.databases:
+                path, data = f"{records.ASSIGNMENTS}/{job}", records.pack(after)
+                with suppress(StepFailed):  # The view was behind, and will bring another round.
+                    await self._commit(
+                        term, [Set(path, data, before.version) if before else Create(path, data)]
+                    )
 
     async def _commit(self, term: ControllerRecord, steps: Sequence[Step]) -> None:
         await self._view.coordinator.commit([Check(records.CONTROLLER_PATH, term.version), *steps])

@@ -4,8 +4,8 @@ Each change is one compare-and-set of the database's record, tried again if anot
 and is announced to every node before it is answered.
 """
 
-import asyncio
 import secrets
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Any
@@ -16,7 +16,13 @@ from espresso.cluster import records
 from espresso.cluster.database import Database
 from espresso.cluster.gateway import Gateway
 from espresso.cluster.placement import place
-from espresso.cluster.records import DatabaseRecord, TableRecord
+from espresso.cluster.records import (
+    BackupRound,
+    DatabaseRecord,
+    PartitionBackups,
+    Seed,
+    TableRecord,
+)
 from espresso.coordination import CoordinatorUnavailable, Create, Delete, Set, Step, StepFailed
 from espresso.model import limits
 from espresso.model.errors import BadRequest, Conflict, DatabaseNotFound, OutcomeUnknown
@@ -86,8 +92,7 @@ class Definitions:
                 return outcome
             steps: list[Step] = []
             if schema and schema.id not in database.schemas:
-                path = records.schema_path(database.id, schema.id)
-                steps.append(Create(path, records.pack(schema.definition)))
+                steps.append(_create_schema(database.id, schema))
             with suppress(StepFailed):
                 await self._change(database, steps, tables={**database.record.tables, name: table})
                 return outcome
@@ -119,37 +124,78 @@ class Definitions:
                     database, steps, is_deleted=True, placement=(), tables={}, dropped={}
                 )
 
+    async def require_unused(self, name: str) -> None:
+        if await self._view.coordinator.get(records.name_path(require_name(name, "database"))):
+            raise _name_taken(name)
+
+    async def create_restored(
+        self, name: str, old: Database, seeds: Sequence[Seed], replicas: int | None
+    ) -> None:
+        """Returns once every partition is loaded. The cluster may be smaller than the old one."""
+        replicas = replicas or min(old.record.replicas, len(self._view.storage_nodes())) or 1
+        min_in_sync = old.record.min_in_sync and min(old.record.min_in_sync, replicas)
+        record = structs.replace(
+            old.record, name=name, replicas=replicas, min_in_sync=min_in_sync, is_restored=True
+        )
+        id = secrets.token_hex(8)
+        # These may be too much for one commit, and mean nothing until the database exists.
+        for schema in old.schemas.values():
+            await self._commit([_create_schema(id, schema)])
+        for partition, seed in enumerate(seeds):
+            seeded = records.pack(PartitionBackups(seed=seed))
+            await self._commit([Create(records.backups_path(id, partition), seeded)])
+        try:
+            await self._create(id, record)
+        except StepFailed:
+            raise _name_taken(name) from None
+
+        def problem() -> str | None:
+            states = (self._view.backups.get(f"{id}-{p}") for p in range(old.partitions))
+            return next((state.problem for state in states if state and state.problem), None)
+
+        await self._view.until(
+            lambda: self._is_in_sync(id, old.partitions, 1) or problem() or id in self._view.deleted
+        )
+        if cause := problem():
+            await self.delete_database(name)
+            raise Conflict(f"Nothing was restored. {cause}")
+        await self._view.until(
+            lambda: self._is_in_sync(id, old.partitions, replicas), _SETTLE_SECONDS
+        )
+
     async def _create_database(self, name: str, settings: DatabaseSettings) -> Database:
-        zones = {node: record.zone for node, record in self._view.storage_nodes().items()}
-        default = min(len(zones), DEFAULT_REPLICAS) if self._is_embedded else DEFAULT_REPLICAS
+        nodes = len(self._view.storage_nodes())
+        default = min(nodes, DEFAULT_REPLICAS) if self._is_embedded else DEFAULT_REPLICAS
         replicas = settings.replicas or default or 1
-        self._require_nodes(replicas)
         _require_reachable_minimum(settings.min_in_sync, replicas)
         partitions = settings.partitions or DEFAULT_PARTITIONS
-        others = [database.record.placement for database in self._view.databases.values()]
-        placement = place(((),) * partitions, replicas, zones, others)
         id = secrets.token_hex(8)
-        record = DatabaseRecord(
-            name, replicas, settings.min_in_sync, placement, tuple(sorted(zones))
+        await self._create(
+            id, DatabaseRecord(name, replicas, settings.min_in_sync, ((),) * partitions, ())
         )
+        await self._view.until(lambda: self._is_in_sync(id, partitions, replicas), _SETTLE_SECONDS)
+        return self._view.current(id)
+
+    async def _create(self, id: str, unplaced: DatabaseRecord) -> None:
+        self._require_nodes(unplaced.replicas)
+        zones = {node: record.zone for node, record in self._view.storage_nodes().items()}
+        others = [database.record.placement for database in self._view.databases.values()]
+        placement = place(unplaced.placement, unplaced.replicas, zones, others)
+        record = structs.replace(unplaced, placement=placement, nodes=tuple(sorted(zones)))
         await self._commit(
             [
-                Create(records.name_path(name), records.pack(id)),
+                Create(records.name_path(record.name), records.pack(id)),
                 *(
                     Create(
                         records.partition_path(id, p), records.pack(PartitionRecord(random_id()))
                     )
-                    for p in range(partitions)
+                    for p in range(len(placement))
                 ),
+                Create(records.round_path(id), records.pack(BackupRound("", time.time()))),
                 Create(records.database_path(id), records.pack(record)),
             ]
         )
         await self._gateway.announce(id, 0)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_SETTLE_SECONDS):
-                while not self._is_in_sync(id, partitions, replicas):
-                    await self._view.changed.wait()
-        return self._view.current(id)
 
     async def _change_database(self, database: Database, settings: DatabaseSettings) -> Database:
         before = database.record
@@ -192,6 +238,16 @@ class Definitions:
             raise OutcomeUnknown(
                 f"{error.detail} The change may have been made; it is safe to send it again."
             ) from error
+
+
+def _create_schema(database: str, schema: Schema) -> Create:
+    return Create(records.schema_path(database, schema.id), records.pack(schema.definition))
+
+
+def _name_taken(name: str) -> Conflict:
+    return Conflict(
+        f"The database '{name}' exists, and a restore never overwrites. Choose another name."
+    )
 
 
 def _require_reachable_minimum(min_in_sync: int | None, replicas: int) -> None:

@@ -14,6 +14,8 @@ from msgspec import msgpack
 
 from espresso.cluster.database import Database
 from espresso.cluster.requests import (
+    Backlog,
+    Backlogs,
     Found,
     Heads,
     Read,
@@ -32,7 +34,7 @@ from espresso.model import limits
 from espresso.model.backoff import backoff
 from espresso.model.entries import Entry
 from espresso.model.errors import EspressoError, NotReady, OutcomeUnknown, PartitionUnavailable
-from espresso.model.partitions import Position
+from espresso.model.partitions import Head, Position
 from espresso.transport import ConnectionLost, Peers
 from espresso.writes import Result, WriteBatch
 
@@ -133,7 +135,7 @@ class Gateway:
 
         return await self._scatter(database, partitions, request, eventual)
 
-    async def heads(self, database: Database, partitions: Sequence[int]) -> dict[int, Position]:
+    async def heads(self, database: Database, partitions: Sequence[int]) -> dict[int, Head]:
         shares = await self._scatter(
             database, partitions, lambda share: Heads(database.id, database.revision, share)
         )
@@ -144,6 +146,15 @@ class Gateway:
         (entries,) = await self._scatter(database, [partition], lambda _: request)
         found: list[Entry] = entries.get(partition, [])
         return found
+
+    async def backlogs(
+        self, database: Database, after: dict[int, Position]
+    ) -> dict[int, Backlog | None]:
+        def request(share: list[int]) -> Backlogs:
+            return Backlogs(database.id, database.revision, {p: after[p] for p in share})
+
+        shares = await self._scatter(database, list(after), request)
+        return {partition: backlog for share in shares for partition, backlog in share.items()}
 
     def by_node(
         self, database: Database, partitions: Iterable[int], eventual: bool = False

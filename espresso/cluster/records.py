@@ -6,7 +6,7 @@ from msgspec import Raw, Struct, json
 
 from espresso.coordination import Set
 from espresso.model.formats import require_format
-from espresso.model.partitions import PartitionRecord
+from espresso.model.partitions import PartitionRecord, Position
 
 FORMAT = 1
 
@@ -17,6 +17,13 @@ NODES = "nodes"
 LIVE = "live"
 DATABASES = "databases"
 PARTITIONS = "partitions"
+BACKUPS = "backups"
+ROUNDS = "rounds"
+MEMBERS = "members"
+ASSIGNMENTS = "assignments"
+CHECKPOINTS = "checkpoints"
+PER_DATABASE = (BACKUPS, ROUNDS, ASSIGNMENTS, CHECKPOINTS)
+"""Folders whose names start with a database's id, and are tidied some time after its deletion."""
 
 Record = TypeVar("Record")
 Placement = tuple[tuple[str, ...], ...]
@@ -70,8 +77,80 @@ class DatabaseRecord(Struct, frozen=True):
     """Those that the placement was made for. While they stay the same, it stays as it is."""
     tables: dict[str, TableRecord] = {}
     dropped: dict[int, str] = {}
+    is_restored: bool = False
+    """Its partitions start from their seeds, not empty."""
     is_deleted: bool = False
     """A node erases its data on reading this, and never because a record seems to be missing."""
+
+
+class Backup(Struct, frozen=True):
+    id: str
+    history: int
+    scn: int
+    round: str
+    """The round that had begun when it was taken."""
+    revision: int
+    has_bootstrap: bool = False
+
+
+class Seed(Struct, frozen=True):
+    location: str
+    backup: str
+
+
+class ExportedFile(Struct, frozen=True):
+    table: str
+    name: str
+    records: int
+
+
+class Export(Struct, frozen=True):
+    round: str
+    scn: int
+    files: tuple[ExportedFile, ...]
+
+
+class PartitionBackups(Struct, frozen=True, omit_defaults=True):
+    announced: tuple[Backup, ...] = ()
+    """The newest few, newest first."""
+    wanted: Position | None = None
+    """Somebody needs a backup at or after this."""
+    export: Export | None = None
+    problem: str | None = None
+    """Why the last attempt at a backup or snapshot failed."""
+    damaged: tuple[str, ...] = ()
+    seed: Seed | None = None
+
+
+class BackupRound(Struct, frozen=True):
+    """The latest call for a backup of every partition. Its id is that of the snapshot to come."""
+
+    id: str
+    """Empty before the first."""
+    started: float
+    snapshots: tuple[str, ...] = ()
+    """The finished ones, oldest first."""
+
+    @property
+    def is_finished(self) -> bool:
+        return not self.id or self.id in self.snapshots
+
+
+class MemberRecord(Struct, frozen=True):
+    """Ephemeral."""
+
+    job: str
+    member: str
+    node: str
+    partitions: tuple[int, ...]
+
+
+class Assignment(Struct, frozen=True):
+    version: int
+    """The same number as the coordinator's version of this record."""
+    members: tuple[str, ...]
+    owners: dict[int, tuple[str, int]]
+    """Each partition's member, and its epoch: the version at which it went to that member."""
 
 
 def node_path(name: str) -> str:
@@ -97,6 +176,14 @@ def schema_path(database: str, schema: int) -> str:
 
 def partition_path(database: str, partition: int) -> str:
     return f"{PARTITIONS}/{database}-{partition}"
+
+
+def backups_path(database: str, partition: int) -> str:
+    return f"{BACKUPS}/{database}-{partition}"
+
+
+def round_path(database: str) -> str:
+    return f"{ROUNDS}/{database}"
 
 
 def parse_partition_name(name: str) -> tuple[str, int]:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from msgspec import Struct
 
 from espresso.model.entries import Entry, Row
-from espresso.model.partitions import PartitionRecord, Position
+from espresso.model.partitions import Head, PartitionRecord, Position
 from espresso.replication import Message
 from espresso.storage import Page
 from espresso.writes import Result, WriteBatch
@@ -37,6 +37,12 @@ class Status(Struct, frozen=True):
     """The nodes that this one cannot reach."""
     replicas: dict[str, dict[int, tuple[int, int]]]
     """By database and partition, the replica's id and committed SCN."""
+
+
+class Backlog(Struct, frozen=True):
+    transactions: int
+    oldest: int | None
+    """The time of the first."""
 
 
 class Checksum(Struct, frozen=True):
@@ -84,7 +90,7 @@ class Scan(_DatabaseRequest, frozen=True):
 class Heads(_DatabaseRequest, frozen=True):
     """Where each partition stands, as surely as a read would say."""
 
-    reply: ClassVar[Any] = dict[int, Position]
+    reply: ClassVar[Any] = dict[int, Head]
     partitions: list[int]
 
 
@@ -94,6 +100,20 @@ class ReadLog(_DatabaseRequest, frozen=True):
     reply: ClassVar[Any] = dict[int, list[Entry]]
     after: dict[int, Position]
     patience: float
+
+
+class Hold(_DatabaseRequest, frozen=True):
+    """Keeps each partition's log after an SCN for a while; None lets it go."""
+
+    holder: int
+    scns: dict[int, int | None]
+
+
+class Backlogs(_DatabaseRequest, frozen=True):
+    """What lies after each position. None if the log does not go back that far."""
+
+    reply: ClassVar[Any] = dict[int, Backlog | None]
+    after: dict[int, Position]
 
 
 class Records(_DatabaseRequest, frozen=True):
@@ -137,6 +157,8 @@ Request = (
     | Scan
     | Heads
     | ReadLog
+    | Hold
+    | Backlogs
     | Records
     | HandOver
     | Pin

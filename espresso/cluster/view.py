@@ -5,7 +5,7 @@ Healthy requests are routed by this copy alone, so they go on while the coordina
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 from espresso.cluster import records
@@ -31,16 +31,28 @@ class View:
         self.live: dict[str, LiveRecord] = {}
         self.databases: dict[str, Database] = {}
         """By id."""
-        self.deleted: set[str] = set()
+        self.deleted: dict[str, str] = {}
+        """The names that deleted databases had, by id."""
         self.partitions: dict[tuple[str, int], PartitionRecord] = {}
+        self.backups: dict[str, records.PartitionBackups] = {}
+        self.rounds: dict[str, records.BackupRound] = {}
+        self.backups_changed = Signal()
+        self.members: dict[str, records.MemberRecord] = {}
+        self.assignments: dict[str, records.Assignment] = {}
+        self.seats: set[str] = set()
+        """The members that this process is."""
         self._ids: dict[str, str] = {}
 
     async def follow(self, tasks: Background) -> None:
         """Returns once everything has been read; `tasks` keep it up to date."""
-        appliers = {
+        appliers: dict[str, Callable[[Changes], Awaitable[None]]] = {
             records.CLUSTER: self._on_cluster,
-            records.NODES: self._on_nodes,
-            records.LIVE: self._on_live,
+            records.NODES: _mirror(self.nodes, NodeRecord),
+            records.LIVE: _mirror(self.live, LiveRecord),
+            records.BACKUPS: _mirror(self.backups, records.PartitionBackups, self.backups_changed),
+            records.ROUNDS: _mirror(self.rounds, records.BackupRound, self.backups_changed),
+            records.MEMBERS: _mirror(self.members, records.MemberRecord),
+            records.ASSIGNMENTS: _mirror(self.assignments, records.Assignment),
             records.DATABASES: self._on_databases,
             records.PARTITIONS: self._on_partitions,
         }
@@ -49,6 +61,17 @@ class View:
             tasks.start(self._watch(folder, apply, loaded[folder]))
         for event in loaded.values():
             await event.wait()
+
+    async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
+        """Waits for a condition on the records. Returns whether it holds."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while not condition():
+                    await self.changed.wait()
+        return bool(condition())
+
+    def has_role(self, role: str) -> bool:
+        return any(role in node.roles for name, node in self.nodes.items() if name in self.live)
 
     def master_of(self, database: str, partition: int) -> str | None:
         record = self.partitions.get((database, partition))
@@ -132,12 +155,6 @@ class View:
         if stored := changes.get("controller"):
             self.learn_controller(records.unpack(stored.data, ControllerRecord))
 
-    async def _on_nodes(self, changes: Changes) -> None:
-        _update(self.nodes, changes, NodeRecord)
-
-    async def _on_live(self, changes: Changes) -> None:
-        _update(self.live, changes, LiveRecord)
-
     async def _on_partitions(self, changes: Changes) -> None:
         for name, stored in changes.items():
             if stored:
@@ -156,7 +173,7 @@ class View:
     async def _learn_database(self, id: str, stored: Stored) -> None:
         record = records.unpack(stored.data, DatabaseRecord)
         if record.is_deleted:
-            self._forget(id)
+            self._forget(id, record.name)
             return
         known = self.databases.get(id)
         if known and known.revision >= stored.version:
@@ -180,8 +197,8 @@ class View:
         stored = await self.coordinator.get(records.schema_path(database, schema))
         return Schema.parse(records.unpack(stored.data, dict)) if stored else None
 
-    def _forget(self, id: str) -> None:
-        self.deleted.add(id)
+    def _forget(self, id: str, name: str) -> None:
+        self.deleted[id] = name
         if known := self.databases.pop(id, None):
             if self._ids.get(known.name) == id:
                 del self._ids[known.name]
@@ -190,9 +207,16 @@ class View:
         self.changed.fire()
 
 
-def _update(held: dict[str, Any], changes: Changes, kind: type) -> None:
-    for name, stored in changes.items():
-        if stored:
-            held[name] = records.unpack(stored.data, kind)
-        else:
-            held.pop(name, None)
+def _mirror(
+    held: dict[str, Any], kind: type, signal: Signal | None = None
+) -> Callable[[Changes], Awaitable[None]]:
+    async def apply(changes: Changes) -> None:
+        for name, stored in changes.items():
+            if stored:
+                held[name] = records.unpack(stored.data, kind)
+            else:
+                held.pop(name, None)
+        if signal:
+            signal.fire()
+
+    return apply

@@ -23,6 +23,10 @@ class Row(Struct, array_like=True, frozen=True, gc=False):
     version: bytes
     expires: int | None = None
 
+    def is_live(self, now: int) -> bool:
+        """Whether this is a document that may be shown."""
+        return self.body is not None and (self.expires is None or now < self.expires)
+
     @property
     def size(self) -> int:
         """About what the row takes in memory."""

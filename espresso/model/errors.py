@@ -116,6 +116,16 @@ class IncompatibleSchema(Conflict):
     code = "incompatible_schema"
 
 
+class PartitionsMoved(Conflict):
+    """A member's checkpoint came after some of its partitions had gone to another member."""
+
+    code = "partitions_moved"
+
+
+class BackupDamaged(Conflict):
+    code = "backup_damaged"
+
+
 class HistoryGone(Refused):
     """The changes after a cursor are no longer kept."""
 
@@ -177,3 +187,11 @@ class SetupError(EspressoError):
     """A process cannot start or go on with what it was given: a folder, a port, an address."""
 
     code = "setup_error"
+
+
+def history_gone(partition: int) -> HistoryGone:
+    return HistoryGone(
+        f"The changes after this cursor are no longer kept for partition {partition}. Give "
+        "bootstrap=true to start it over from a snapshot, or raise --log-retention.",
+        partition=partition,
+    )

@@ -37,6 +37,21 @@ class Position(Struct, array_like=True, frozen=True, gc=False):
     scn: int
 
 
+class Head(Struct, array_like=True, frozen=True, gc=False):
+    """Where a partition stands, and how far back its master's log goes."""
+
+    history: int
+    scn: int
+    trimmed: int = 0
+    """The log holds every entry after this one."""
+    horizon: int = 0
+    """It holds every change after this one: from here to `trimmed` there were only markers."""
+
+    @property
+    def position(self) -> Position:
+        return Position(self.history, self.scn)
+
+
 def random_id() -> int:
     """An id that fits SQLite's signed integers."""
     return secrets.randbits(63)

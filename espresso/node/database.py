@@ -1,6 +1,8 @@
 """The replicas of one database on this node, kept in line with the placement and the records."""
 
+import asyncio
 import logging
+from itertools import count
 
 from espresso.cluster.database import Database
 from espresso.concurrency import Signal
@@ -8,6 +10,7 @@ from espresso.model import limits
 from espresso.model.errors import NotReady
 from espresso.model.partitions import PartitionRecord, random_id
 from espresso.node.hosted import HostedReplica, Shelf
+from espresso.node.loading import Load
 from espresso.node.resources import Resources
 from espresso.storage import StoredReplica, steps
 
@@ -20,16 +23,19 @@ def overlay_bytes(partitions: int) -> int:
 
 class HostedDatabase:
     def __init__(
-        self, shelf: Shelf, stored: list[StoredReplica], next_id: int, resources: Resources
+        self, shelf: Shelf, stored: list[StoredReplica], discarded: list[int], resources: Resources
     ) -> None:
         self.shelf = shelf
         self.replicas: dict[int, HostedReplica] = {}
+        self.discarded = discarded
+        """The ids of replicas whose rows are yet to be swept."""
         self.needs_sweeping = Signal()
         self._resources = resources
         self._waiting = {replica.partition: replica for replica in stored}
         """Stored, but not started until the partition's record is known."""
         self._being_added: set[int] = set()
-        self._next_id = next_id
+        self._loading: dict[int, asyncio.Task[None]] = {}
+        self._ids = count(max([0, *discarded, *(replica.id for replica in stored)]) + 1)
         self._revision = -1
 
     def replica(self, partition: int) -> HostedReplica:
@@ -54,6 +60,8 @@ class HostedDatabase:
             hosted = self.replicas.get(partition)
             if record and (is_revised or hosted is None or hosted.replica.record is not record):
                 self._reconcile(database, partition, record)
+        for partition in self.shelf.to_reload - self._loading.keys():
+            self._start_loading(database, partition, is_seeded=False)
         if is_revised:
             self.needs_sweeping.fire()
 
@@ -76,8 +84,14 @@ class HostedDatabase:
                 hosted.tell(hosted.replica.on_record, record, wanted)
                 return
             self._discard(hosted)
-        if name in wanted.nodes and partition not in self._being_added:
-            self._add(partition, record.history)
+        if name not in wanted.nodes:
+            if loading := self._loading.get(partition):
+                loading.cancel()
+        elif partition not in self._being_added and partition not in self._loading:
+            if database.record.is_restored and record.generation == 0:
+                self._start_loading(database, partition, is_seeded=True)
+            else:
+                self._add(partition, record.history)
 
     def _keeps(self, hosted: HostedReplica, record: PartitionRecord, is_wanted: bool) -> bool:
         replica = hosted.replica
@@ -93,21 +107,54 @@ class HostedDatabase:
         return True
 
     def _add(self, partition: int, history: int) -> None:
-        stored = StoredReplica(self._next_id, partition, random_id(), history)
-        self._next_id += 1
-        self._being_added.add(partition)
+        stored = StoredReplica(next(self._ids), partition, random_id(), history)
+        self._store_new(stored, steps.add_replica(stored.id, partition, stored.identity, history))
 
+    def _store_new(self, stored: StoredReplica, step: steps.Step) -> None:
         def added() -> None:
             # Only now may its id be told to anyone: after a crash it would have been another.
-            self._being_added.remove(partition)
-            self._waiting[partition] = stored
+            self._being_added.remove(stored.partition)
+            self._waiting[stored.partition] = stored
             self._resources.view.changed.fire()
 
-        step = steps.add_replica(stored.id, partition, stored.identity, history)
+        self._being_added.add(stored.partition)
         self.shelf.store.submit([step], 0, added)
 
     def _discard(self, hosted: HostedReplica) -> None:
         _log.info("Discarding the replica of partition %d", hosted.partition)
-        hosted.close()
-        del self.replicas[hosted.partition]
-        self.shelf.store.submit([steps.discard_replica(hosted.id)], 0, self.needs_sweeping.fire)
+        self.replicas.pop(hosted.partition).close()
+        self._sweep_later(hosted.id)
+
+    def _sweep_later(self, replica: int) -> None:
+        def discarded() -> None:
+            self.discarded.append(replica)
+            self.needs_sweeping.fire()
+
+        self.shelf.store.submit([steps.discard_replica(replica)], 0, discarded)
+
+    def _start_loading(self, database: Database, partition: int, *, is_seeded: bool) -> None:
+        def ended(_: object) -> None:
+            del self._loading[partition]
+            self.shelf.to_reload.discard(partition)
+            self._resources.view.changed.fire()
+
+        load = Load(self._resources, self.shelf.store, database, partition, next(self._ids))
+        self._loading[partition] = task = self.shelf.tasks.start(self._load(load, is_seeded))
+        task.add_done_callback(ended)
+
+    async def _load(self, load: Load, is_seeded: bool) -> None:
+        """One attempt. If it fails, whatever called for it calls for another."""
+        stored = None
+        try:
+            stored = await load.fill(is_seeded=is_seeded)
+            old = self.replicas.get(load.partition)
+            if stored and old and old.replica.is_in_sync():
+                stored = None  # It has caught up after all, from a master with a longer log.
+        finally:
+            if stored is None:
+                self._sweep_later(load.replica)
+        if stored:
+            self._store_new(stored, steps.activate_replica(stored))
+            if old:
+                self._discard(old)
+            await load.hold_until_in_sync(stored)

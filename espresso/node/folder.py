@@ -1,7 +1,7 @@
 """A node's data folder, which belongs to one process at a time and to one cluster for good."""
 
 import fcntl
-import os
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -10,6 +10,7 @@ from msgspec import DecodeError, Struct, json
 
 from espresso.model.errors import SetupError
 from espresso.model.formats import require_format
+from espresso.storage.location import sync
 
 _FORMAT = 1
 
@@ -28,6 +29,8 @@ class _Numbered(Struct):
 class DataFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.scratch = path / "espresso-scratch"
+        """For images on their way to or from a backup. Emptied at each start."""
         self._owner_file = path / "node.json"
         self._databases = path / "databases"
 
@@ -48,10 +51,10 @@ class DataFolder:
         self._databases.mkdir(exist_ok=True)
         draft = self._owner_file.with_suffix(".new")
         draft.write_bytes(json.encode(owner))
-        _sync(draft)
+        sync(draft)
         draft.replace(self._owner_file)
-        _sync(self.path)
-        _sync(self.path.absolute().parent)
+        sync(self.path)
+        sync(self.path.absolute().parent)
 
     def database_file(self, database: str) -> Path:
         return self._databases / f"{database}.sqlite"
@@ -77,12 +80,6 @@ def lock_folder(path: Path) -> Iterator[DataFolder]:
                 f"Cannot use {path} as the data folder: {error.strerror}. "
                 "Choose a folder that you can write to, with --data."
             ) from error
-        yield DataFolder(path)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        folder = DataFolder(path)
+        shutil.rmtree(folder.scratch, ignore_errors=True)
+        yield folder

@@ -32,6 +32,9 @@ class Shelf:
     """The most that one replica may hold unapplied, give or take an entry."""
     unapplied: set["HostedReplica"] = field(default_factory=set)
     committed: Signal = field(default_factory=Signal)
+    to_reload: set[int] = field(default_factory=set)
+    """Partitions whose replicas are too far behind for the master's log."""
+    keeps_tombstones: bool = False
     apply_timer: asyncio.TimerHandle | None = None
 
     def apply_all(self) -> None:
@@ -56,13 +59,17 @@ class HostedReplica:
         self.is_closed = False
         self.drops_logged = (0, 0)
         """The generation in which this was master, and how many drops its log then held."""
+        self.horizon = stored.horizon
+        self.holds = {holder: (scn, float(until)) for holder, scn, until in stored.holds}
         self._loop = asyncio.get_running_loop()
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = 0.0
         self._will_flush = False
         self._rows_held_at: int | None = None
         self._release: asyncio.TimerHandle | None = None
-        self.log = Log(self, stored.generation, stored.applied, stored.time, stored.unapplied)
+        self.log = Log(
+            self, stored.generation, stored.applied, stored.time, stored.unapplied, stored.trimmed
+        )
         me = Member(resources.peers.name, stored.identity)
         down = resources.peers.down
         self.replica = Replica(me, record, wanted, self.log, self, down, monotonic())
@@ -99,7 +106,8 @@ class HostedReplica:
         if entries := self.log.take_to_apply(self._rows_held_at):
             size = sum(entry.size for entry in entries)
             done = partial(self._on_applied, entries[-1].scn)
-            self.shelf.store.submit(steps.apply(self.id, entries), size, done)
+            work = steps.apply(self.id, entries, keep_tombstones=self.shelf.keeps_tombstones)
+            self.shelf.store.submit(work, size, done)
 
     async def apply_committed(self) -> None:
         """Returns once the rows hold all that is committed now, or the replica is closed."""
@@ -144,6 +152,11 @@ class HostedReplica:
             self.tell(found, entries)
 
         self.shelf.tasks.start(read())
+
+    def reload(self) -> None:
+        if self.partition not in self.shelf.to_reload:
+            self.shelf.to_reload.add(self.partition)
+            self.resources.view.changed.fire()
 
     def propose(self, record: PartitionRecord) -> None:
         self.resources.updates.propose(self.shelf.database, self.partition, record)

@@ -6,13 +6,15 @@ from typing import Any
 
 from espresso.cluster import requests
 from espresso.cluster.database import Database
+from espresso.cluster.gateway import Gateway
 from espresso.cluster.registration import Registration
 from espresso.cluster.requests import Replicate, Request
 from espresso.cluster.updates import RecordUpdates
 from espresso.cluster.view import View
 from espresso.concurrency import Background, Signal, background
 from espresso.model.errors import NotReady
-from espresso.node import reading, verifying, writing
+from espresso.node import reading, trimming, verifying, writing
+from espresso.node.backing_up import back_up
 from espresso.node.database import HostedDatabase, overlay_bytes
 from espresso.node.draining import hand_over_all
 from espresso.node.folder import DataFolder
@@ -20,6 +22,7 @@ from espresso.node.hosted import Shelf
 from espresso.node.resources import Resources
 from espresso.node.sweeping import sweep
 from espresso.storage import erase_store, open_store
+from espresso.storage.location import Location
 from espresso.transport import Peers
 
 _log = logging.getLogger(__name__)
@@ -30,7 +33,13 @@ class Node:
     call_type = Request
 
     def __init__(
-        self, folder: DataFolder, view: View, peers: Peers, registration: Registration
+        self,
+        folder: DataFolder,
+        view: View,
+        peers: Peers,
+        registration: Registration,
+        backups: Location,
+        log_retention: int,
     ) -> None:
         self.databases: dict[str, HostedDatabase] = {}
         self.peers_changed = Signal()
@@ -39,18 +48,30 @@ class Node:
         self._peers = peers
         self._registration = registration
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._resources = Resources(view, peers, RecordUpdates(view), self._fail)
+        self.gateway = Gateway(view, peers, self.on_call)
+        self._resources = Resources(
+            view,
+            peers,
+            self.gateway,
+            RecordUpdates(view),
+            folder,
+            backups,
+            log_retention,
+            self._fail,
+        )
+        self.worker = self._resources.worker
         self._hosting: set[str] = set()
         peers.deliver_to(self)
 
     async def start(self, tasks: Background) -> None:
         """Returns once every stored database is open."""
         tasks.start(self._resources.updates.run())
+        tasks.start(self._resources.worker.run())
         tasks.start(self._raise_failure())
         stored = self._folder.stored_databases()
-        for id in stored & self._view.deleted:
+        for id in stored & self._view.deleted.keys():
             erase_store(self._folder.database_file(id))
-        for id in stored - self._view.deleted - self._view.databases.keys():
+        for id in stored - self._view.deleted.keys() - self._view.databases.keys():
             _log.warning("%s belongs to no known database", self._folder.database_file(id))
         self._reconcile(tasks, stored)
         tasks.start(self._follow_view(tasks))
@@ -92,6 +113,10 @@ class Node:
                 return await reading.scan(self._hosted(database), request)
             case requests.Heads():
                 return await reading.heads(self._hosted(database), request)
+            case requests.Hold():
+                return trimming.hold(self._hosted(database), request.holder, request.scns)
+            case requests.Backlogs():
+                return await reading.backlogs(self._hosted(database), request)
             case requests.Records():
                 known = self._view.partitions.items()
                 return {p: record for (id, p), record in known if id == database.id}
@@ -151,14 +176,16 @@ class Node:
         async with open_store(path) as store, background() as tasks:
             tasks.start(store.run())
             stored = await store.reader.replicas()
-            ids = [0, *(replica.id for replica in stored), *await store.reader.discarded_replicas()]
+            discarded = await store.reader.discarded_replicas()
             shelf = Shelf(database.id, store, tasks, overlay_bytes(database.partitions))
-            here = HostedDatabase(shelf, stored, max(ids) + 1, self._resources)
+            here = HostedDatabase(shelf, stored, discarded, self._resources)
             try:
                 here.reconcile(self._view.databases.get(database.id, database))
                 self.databases[database.id] = here
                 self._view.changed.fire()
                 tasks.start(sweep(here, self._resources))
+                tasks.start(trimming.trim(here, self._resources.log_retention))
+                tasks.start(back_up(here, self._resources))
                 while database.id not in self._view.deleted:
                     await self._view.changed.wait()
             finally:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from time import monotonic
 
-from espresso.cluster.requests import Found, Heads, Read, ReadLog, Scan, Scanned
+from espresso.cluster.requests import Backlog, Backlogs, Found, Heads, Read, ReadLog, Scan, Scanned
 from espresso.concurrency import wait
 from espresso.model import limits
 from espresso.model.entries import Entry
-from espresso.model.errors import HistoryChanged, NotReady
-from espresso.model.partitions import Position
+from espresso.model.errors import HistoryChanged, NotReady, history_gone
+from espresso.model.partitions import Head, Position
 from espresso.model.scn import describe_scn
 from espresso.node.database import HostedDatabase
 from espresso.node.hosted import HostedReplica
@@ -61,10 +61,13 @@ async def scan(database: HostedDatabase, request: Scan) -> Scanned:
     return Scanned(scn, page)
 
 
-async def heads(database: HostedDatabase, request: Heads) -> dict[int, Position]:
+async def heads(database: HostedDatabase, request: Heads) -> dict[int, Head]:
     replicas = [database.replica(partition) for partition in request.partitions]
     await _confirm_masters(replicas)
-    return {h.partition: Position(h.replica.history, h.log.committed) for h in replicas}
+    return {
+        h.partition: Head(h.replica.history, h.log.committed, h.log.trimmed, h.horizon)
+        for h in replicas
+    }
 
 
 async def read_log(database: HostedDatabase, request: ReadLog) -> dict[int, list[Entry]]:
@@ -86,12 +89,40 @@ async def read_log(database: HostedDatabase, request: ReadLog) -> dict[int, list
         await wait(committed, deadline - monotonic())
 
 
+async def backlogs(database: HostedDatabase, request: Backlogs) -> dict[int, Backlog | None]:
+    replicas = [database.replica(partition) for partition in request.after]
+    await _confirm_masters(replicas)
+    return {h.partition: await _backlog(h, request.after[h.partition]) for h in replicas}
+
+
+async def _backlog(hosted: HostedReplica, after: Position) -> Backlog | None:
+    await hosted.apply_committed()
+    committed = hosted.log.applied
+    if after.history != hosted.replica.history or after.scn < hosted.horizon:
+        return None
+    if after.scn >= committed:
+        return Backlog(0, None)
+    count = await hosted.shelf.store.reader.count_changes(hosted.id, after.scn, committed)
+    scn = after.scn
+    while count and (entries := await hosted.committed_entries(scn, 1)):
+        if entries[0].changes:
+            return Backlog(count, entries[0].time)
+        scn = entries[0].scn
+    return Backlog(0, None)
+
+
 async def _entries_after(hosted: HostedReplica, after: Position, most_bytes: int) -> list[Entry]:
-    entries = await hosted.committed_entries(after.scn, most_bytes)
-    _require_open(hosted)
-    if entries[0].previous != after.scn:
-        raise _never_stood_at(hosted, after)
-    return entries
+    if after.scn >= hosted.log.trimmed:
+        entries = await hosted.committed_entries(after.scn, most_bytes)
+        _require_open(hosted)
+        if entries and entries[0].previous == after.scn:
+            return entries
+    if after.scn < hosted.horizon:
+        raise history_gone(hosted.partition)
+    if after.scn < hosted.log.trimmed:
+        # Only markers were trimmed from in between, and one stands for them all.
+        return [Entry(hosted.log.trimmed, after.scn, 0)]
+    raise _never_stood_at(hosted, after)
 
 
 def _never_stood_at(hosted: HostedReplica, position: Position) -> HistoryChanged:

@@ -4,19 +4,29 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from espresso.cluster.gateway import Gateway
 from espresso.cluster.updates import RecordUpdates
 from espresso.cluster.view import View
 from espresso.concurrency import Pacer
+from espresso.node.folder import DataFolder
+from espresso.storage.location import Location
 from espresso.transport import Peers
+from espresso.worker import Worker
 
 
 @dataclass(frozen=True, slots=True)
 class Resources:
     view: View
     peers: Peers
+    gateway: Gateway
     updates: RecordUpdates
+    folder: DataFolder
+    backups: Location
+    log_retention: int
     fail: Callable[[Exception], None]
     """Stops the process, for an error in a callback that has no caller to raise it to."""
+    worker: Worker = field(default_factory=Worker)
     pacer: Pacer = field(default_factory=Pacer)
+    # These two throttle moves and repairs, however many the controller starts.
     catching_up: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
-    """Throttles the moves and repairs that this node feeds, however many the controller starts."""
+    loading: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))

@@ -19,8 +19,10 @@ async def sweep(database: HostedDatabase, resources: Resources) -> None:
     store = database.shelf.store
     while True:
         changed = database.needs_sweeping.upcoming()
-        while discarded := await store.reader.discarded_replicas():
-            await store.write([steps.sweep_replica(discarded[0])])
+        while database.discarded:
+            replica = database.discarded.pop()
+            while replica in await store.reader.discarded_replicas():
+                await store.write([steps.sweep_replica(replica)])
         is_done = await _sweep_tables(database, resources)
         await wait(changed, None if is_done else _RETRY_SECONDS)
 
@@ -51,7 +53,7 @@ async def _erase(hosted: HostedReplica, table: int) -> None:
         after = entries[-1].scn
         await store.write(
             [
-                steps.log(hosted.id, structs.replace(entry, changes=kept))
+                steps.rewrite(hosted.id, structs.replace(entry, changes=kept))
                 for entry in entries
                 if (kept := tuple(c for c in entry.changes if c.row.table != table))
                 != entry.changes

@@ -27,7 +27,10 @@ class Effects(Protocol):
         """Writes reach the disk, and are reported, in the order given."""
 
     def fetch(self, after: int, through: int, found: Callable[[list[Entry], float], None]) -> None:
-        """Reads one or more entries that follow `after` from the stored log."""
+        """Reads the next entries from the stored log, which may have been trimmed meanwhile."""
+
+    def reload(self) -> None:
+        """Asks that this replica be replaced by a new one, restored from a backup."""
 
     def propose(self, record: PartitionRecord) -> None:
         """Tries a compare-and-set from the version before. Only `on_record` tells the outcome."""

@@ -51,7 +51,10 @@ class Follower:
         if self._fetching or (self._waiting_since is not None and not self.keeps_up):
             return
         self.keeps_up = self._sent >= log.applied
-        if not self.keeps_up:
+        if self._sent < log.trimmed:
+            self._sent = log.trimmed
+            self.probe(now)
+        elif not self.keeps_up:
             self._fetching = True
             self._effects.fetch(self._sent, log.applied, self._on_fetched)
             return
@@ -72,7 +75,7 @@ class Follower:
 
     def on_reconnected(self, now: float) -> None:
         """The node may be a new process with other data, and its silence so far is explained."""
-        self._waiting_since, self.keeps_up = None, False
+        self._waiting_since, self.keeps_up, self.matched = None, False, 0
         self.probe(now)
 
     def on_reply(self, reply: Reply, now: float) -> None:
@@ -87,10 +90,11 @@ class Follower:
             self._waiting_since = None if reply.serial == self._serial else reply.sent_at
         if reply.accepted:
             self.matched = max(self.matched, reply.scn)
+            self._sent = max(self._sent, self.matched)
             self.confirmed_at = max(self.confirmed_at, reply.sent_at)
         elif reply.serial > self._rewound_at:
             # All that was sent after the refused message will be refused too: go back once.
-            self._sent = max(self.matched, reply.scn)
+            self._sent = max(self.matched, reply.scn, self._log.trimmed)
             self._rewound_at, self.keeps_up = self._serial, False
             self.probe(now)
         if not self.keeps_up:
@@ -103,7 +107,7 @@ class Follower:
         self._fetching = False
         if self._closed:
             return
-        if entries[0].previous == self._sent:
+        if entries and entries[0].previous == self._sent:
             self._send(entries, now)
         else:
             self.feed(now)
@@ -111,12 +115,9 @@ class Follower:
     def _send(self, entries: Sequence[Entry], now: float) -> None:
         self._serial += 1
         committed = self._told_committed = self._log.committed
-        self._effects.send(
-            self.node,
-            Append(
-                self._history, self._generation, self._serial, now, self._sent, committed, entries
-            ),
-        )
+        header = self._history, self._generation, self._serial, now
+        is_oldest = self._sent <= self._log.trimmed
+        self._effects.send(self.node, Append(*header, self._sent, committed, entries, is_oldest))
         if entries:
             self._sent = entries[-1].scn
         self._sent_at = now

@@ -21,12 +21,20 @@ class BrokenInvariant(Exception):
 
 class Log:
     def __init__(
-        self, effects: Effects, generation: int, applied: int, time: int, tail: Iterable[Entry]
+        self,
+        effects: Effects,
+        generation: int,
+        applied: int,
+        time: int,
+        tail: Iterable[Entry],
+        trimmed: int = 0,
     ) -> None:
         self._effects = effects
         self.generation = self._written_generation = generation
         """The highest generation that this replica has seen."""
         self.applied = self.committed = self.last = self._handed_out = applied
+        self.trimmed = trimmed
+        """The stored log holds every entry after this one. Raise it before cutting the log."""
         self.time = time
         """No entry's time is above this."""
         self.size = 0

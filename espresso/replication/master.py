@@ -102,6 +102,14 @@ class Master:
         self._ask_for_lease(now)
         self._wait(self._reads, self._marker.scn, now, done)
 
+    def needed_by_slaves(self, now: float) -> list[int]:
+        """For each slave that is answering, the SCN after which it still needs the log."""
+        return [
+            follower.matched
+            for follower in self._followers.values()
+            if follower.matched and follower.node not in self._down and not follower.is_overdue(now)
+        ]
+
     def hand_over(self, node: str, now: float) -> None:
         """Holds new writes back until the rest are committed, then promotes the node's replica."""
         for member in self._membership.record.in_sync:

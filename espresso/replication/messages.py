@@ -18,6 +18,8 @@ class Append(Struct, array_like=True, frozen=True, gc=False, tag=0):
     previous: int
     committed: int
     entries: Sequence[Entry]
+    is_oldest: bool = False
+    """The master's log goes back no further, so a slave that lacks `previous` needs a backup."""
 
 
 class Reply(Struct, array_like=True, frozen=True, gc=False, tag=1):

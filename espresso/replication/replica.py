@@ -128,8 +128,11 @@ class Replica:
         if append.generation < log.generation:
             answer: Message = Superseded(self.history, log.generation)
         elif log.holds(append.previous):
-            answer = self._reply(append, True, self._accept(append))
+            answer = self._reply(append, True, max(self._accept(append), log.committed))
             self._accepted_at = now
+        elif append.is_oldest:
+            self._effects.reload()
+            return
         else:
             answer = self._reply(append, False, log.committed)
         log.sync(now, partial(self._answer, node, answer))

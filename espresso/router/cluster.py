@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from aiohttp import web
 from msgspec import Struct
 
+from espresso.cluster.backups import Backups
 from espresso.cluster.database import Database
 from espresso.cluster.gateway import Gateway
 from espresso.cluster.operations import Operations, require_partition
@@ -14,6 +15,7 @@ from espresso.model import limits
 from espresso.model.errors import Unavailable
 from espresso.router import parsing
 from espresso.router.responses import answer
+from espresso.storage import archive
 
 _REPORT_SECONDS = 0.5
 
@@ -83,7 +85,8 @@ class Cluster:
                 "partitions": [
                     self._partition(database, number, reports)
                     for number in range(database.partitions)
-                ]
+                ],
+                "backups": self._backups(database),
             }
             for database in sorted(view.databases.values(), key=lambda database: database.name)
         }
@@ -122,6 +125,15 @@ class Cluster:
         parsing.parameters(request)
         await self._operations.remove(parsing.segments(request)[-1])
         return web.Response(status=202)
+
+    def _backups(self, database: Database) -> dict[str, Any]:
+        states = [Backups(self._view, database, p).state for p in range(database.partitions)]
+        newest = [state.announced[0].id if state.announced else "" for state in states]
+        return {
+            "time": archive.time_of(min(newest)),
+            "error": next((state.problem for state in states if state.problem), None),
+            "damaged": [named for state in states for named in state.damaged],
+        }
 
     def _partition(
         self, database: Database, number: int, reports: Mapping[str, Status]

@@ -75,7 +75,9 @@ class _Block:
 class ContainerWriter:
     def __init__(self, file: BinaryIO, schema: Schema) -> None:
         self._encode = compile_writer(schema.record)
-        self._blocks = Writer(file, _with_float_defaults(schema.definition), codec="deflate")
+        self._blocks = Writer(
+            file, _with_float_defaults(schema.definition), codec="deflate", compression_level=1
+        )
         self._block = _Block(io.BytesIO())
 
     def write(self, document: Document) -> None:
@@ -83,9 +85,13 @@ class ContainerWriter:
         out = Output()
         out.most_bytes, out.most_depth = _RECORD_BYTES, _RECORD_DEPTH
         try:
-            self._block.bytes_.write(self._encode(document, out))
+            self.write_encoded(self._encode(document, out))
         except Misfit as misfit:
             raise misfit.refusal() from None
+
+    def write_encoded(self, body: bytes) -> None:
+        """Adds a document that is already Avro, in the file's schema."""
+        self._block.bytes_.write(body)
         self._block.num_records += 1
         if self._block.bytes_.tell() >= _BLOCK_BYTES:
             self.flush()

@@ -46,6 +46,23 @@ WITH found AS (
 )
 SELECT entry FROM placed CROSS JOIN log USING (id) WHERE start < :bytes
 """
+_IS_CHANGE = "scn & 0xFFFFFFFF != 1"
+_TRIMMABLE = f"""
+WITH allowed (replica, scn) AS (
+    SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]') FROM json_each(:allowed)
+), cut AS MATERIALIZED (
+    SELECT replica, (
+        SELECT max(scn) FROM (
+            SELECT id, scn FROM log WHERE log.replica = allowed.replica AND log.scn <= allowed.scn
+            ORDER BY scn LIMIT {_LOG_PAGE_ENTRIES}
+        ) WHERE id <= :before
+    ) AS through FROM allowed
+    WHERE (SELECT id FROM log WHERE log.replica = allowed.replica ORDER BY scn LIMIT 1) <= :before
+)
+SELECT replica, through, (
+    SELECT max(scn) FROM log WHERE log.replica = cut.replica AND scn <= through AND {_IS_CHANGE}
+) FROM cut WHERE through IS NOT NULL
+"""
 
 _decode_entry = msgpack.Decoder(Entry).decode
 
@@ -59,7 +76,11 @@ class StoredReplica:
     generation: int = 0
     applied: int = 0
     time: int = 0
+    trimmed: int = 0
+    horizon: int = 0
     unapplied: Sequence[Entry] = ()
+    holds: Sequence[tuple[int, int, int]] = ()
+    """Each holder, its SCN, and the time until which it holds."""
 
 
 class Page(Struct, array_like=True, frozen=True):
@@ -132,6 +153,29 @@ class Reader:
         )
         return sorted((_decode_entry(entry) for (entry,) in found), key=attrgetter("scn"))
 
+    async def log_extent(self) -> tuple[int, int]:
+        """Where the logs start and end, in bytes ever logged."""
+        sql = "SELECT (SELECT min(id) FROM log), (SELECT max(id) FROM log)"
+        ((start, end),) = await self._fetch(sql)
+        return start or 0, end or 0
+
+    async def trimmable(
+        self, allowed: Sequence[tuple[int, int]], before: int
+    ) -> list[tuple[int, int, int | None]]:
+        """Given each replica's limit, how far a page of its log that lies `before` a place goes,
+        and the last change in that page."""
+        return await self._fetch(_TRIMMABLE, allowed=json.encode(allowed).decode(), before=before)
+
+    async def count_changes(self, replica: int, after: int, through: int) -> int:
+        ((count,),) = await self._fetch(
+            "SELECT count(*) FROM log WHERE replica = :replica AND scn > :after "
+            f"AND scn <= :through AND {_IS_CHANGE}",
+            replica=replica,
+            after=after,
+            through=through,
+        )
+        return int(count)
+
     @asynccontextmanager
     async def frozen(self, replica: int) -> AsyncIterator[Frozen]:
         """Holds checkpoints back while it lasts, so it must never wait on a client."""
@@ -153,10 +197,20 @@ class Reader:
         ):
             unapplied.setdefault(replica, []).append(_decode_entry(entry))
         found = await self._fetch(
-            "SELECT id, partition, identity, history, generation, applied, time FROM replicas "
-            "WHERE partition IS NOT NULL"
+            "SELECT id, partition, identity, history, generation, applied, time, trimmed, horizon "
+            "FROM replicas WHERE partition IS NOT NULL"
         )
-        return [replace(StoredReplica(*row), unapplied=unapplied.get(row[0], ())) for row in found]
+        holds: dict[int, list[tuple[int, int, int]]] = {}
+        for replica, holder, scn, until in await self._fetch("SELECT * FROM holds"):
+            holds.setdefault(replica, []).append((holder, scn, until))
+        return [
+            replace(
+                StoredReplica(*row),
+                unapplied=unapplied.get(row[0], ()),
+                holds=holds.get(row[0], ()),
+            )
+            for row in found
+        ]
 
     async def discarded_replicas(self) -> list[int]:
         found = await self._fetch("SELECT id FROM replicas WHERE partition IS NULL")
@@ -183,5 +237,6 @@ class Reader:
     def _unreadable(self, error: sqlite3.DatabaseError) -> SetupError:
         return SetupError(
             f"Cannot read the data file {self._path}: {error}. Check the disk; if the file is "
-            "damaged, stop the node and put a good copy in its place."
+            "damaged, stop the node and move it away. Other replicas then refill the node; with "
+            "none, use `espresso restore`."
         )

@@ -4,11 +4,12 @@ A whole batch is then one INSERT: one transaction, one sync, and one release of 
 call per row, the writer's thread would queue behind the busy event loop for each of them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import msgpack
 
-from espresso.model.entries import Entry
+from espresso.model.entries import Entry, Row
+from espresso.storage.reader import StoredReplica
 
 Step = tuple[int | bytes | None, ...]
 
@@ -51,8 +52,17 @@ _SET_STATE = _action(
 )
 _TRUNCATE = _action("DELETE FROM log WHERE replica = new.replica AND scn > new.a")
 _LOG = _action(
-    "INSERT INTO log (replica, scn, entry) VALUES (new.replica, new.a, new.b) "
-    "ON CONFLICT DO UPDATE SET entry = excluded.entry"
+    "INSERT INTO log VALUES "
+    "(coalesce((SELECT max(id) FROM log), 0) + length(new.b), new.replica, new.a, new.b)"
+)
+_REWRITE = _action("UPDATE log SET entry = new.b WHERE replica = new.replica AND scn = new.a")
+_TRIM = _action(
+    "DELETE FROM log WHERE replica = new.replica AND scn <= new.a; "
+    "UPDATE replicas SET trimmed = new.a, horizon = new.b WHERE id = new.replica"
+)
+_HOLD = _action(
+    "REPLACE INTO holds VALUES (new.replica, new.a, new.b, new.c); "
+    "DELETE FROM holds WHERE replica = new.replica AND until < new.d"
 )
 _PUT_ROW = _action(
     "INSERT INTO rows (replica, tbl, key, schema, version, expires, body) "
@@ -62,9 +72,17 @@ _PUT_ROW = _action(
 )
 # Old tombstones and answers go as new rows come, by the log's time, so they need no timer.
 _ADVANCE = _action(
-    "UPDATE replicas SET applied = new.a, time = new.b WHERE id = new.replica; "
-    "DELETE FROM rows WHERE id IN (SELECT id FROM rows "
-    "WHERE replica = new.replica AND expires < new.b LIMIT 200)"
+    "UPDATE replicas SET applied = new.a, time = new.b, changed = max(changed, new.c) "
+    "WHERE id = new.replica; "
+    "DELETE FROM rows WHERE id IN (SELECT id FROM rows INDEXED BY old_answers "
+    "WHERE replica = new.replica AND tbl = -1 AND expires < new.b LIMIT new.d); "
+    "DELETE FROM rows WHERE id IN (SELECT id FROM rows INDEXED BY old_tombstones "
+    "WHERE replica = new.replica AND schema = 0 AND tbl > 0 AND expires < new.e LIMIT new.d)"
+)
+_ACTIVATE = _action(
+    "UPDATE replicas SET partition = NULL WHERE partition = new.a; "
+    "UPDATE replicas SET partition = new.a, history = new.b, applied = new.c, trimmed = new.c, "
+    "changed = new.d, horizon = new.d, time = new.e WHERE id = new.replica"
 )
 _DISCARD = _action("UPDATE replicas SET partition = NULL WHERE id = new.replica")
 _SWEEP_REPLICA = _action(
@@ -73,6 +91,7 @@ _SWEEP_REPLICA = _action(
     "DELETE FROM log WHERE id IN "
     f"(SELECT id FROM log WHERE replica = new.replica LIMIT {SWEEP_ROWS}); "
     "DELETE FROM erased WHERE replica = new.replica; "
+    "DELETE FROM holds WHERE replica = new.replica; "
     "DELETE FROM replicas WHERE id = new.replica "
     "AND NOT EXISTS (SELECT 1 FROM rows WHERE replica = new.replica) "
     "AND NOT EXISTS (SELECT 1 FROM log WHERE replica = new.replica)"
@@ -85,7 +104,7 @@ _SWEEP_TABLE = _action(
 )
 
 
-def add_replica(replica: int, partition: int, identity: int, history: int) -> Step:
+def add_replica(replica: int, partition: int | None, identity: int, history: int) -> Step:
     return _step(_ADD_REPLICA, replica, partition, identity, history)
 
 
@@ -105,15 +124,38 @@ def log(replica: int, entry: Entry) -> Step:
     return (_LOG, replica, entry.scn, _encode(entry), 0, 0, 0, 0)
 
 
-def apply(replica: int, entries: Sequence[Entry]) -> list[Step]:
-    rows = (change.row for entry in entries for change in entry.changes)
+def rewrite(replica: int, entry: Entry) -> Step:
+    return _step(_REWRITE, replica, entry.scn, _encode(entry))
+
+
+def trim_log(replica: int, through: int, horizon: int) -> Step:
+    return _step(_TRIM, replica, through, horizon)
+
+
+def hold_log(replica: int, holder: int, scn: int, until: int, now: int) -> Step:
+    return _step(_HOLD, replica, holder, scn, until, now)
+
+
+def put_rows(replica: int, rows: Iterable[Row]) -> list[Step]:
     return [
-        *(
-            (_PUT_ROW, replica, r.table, r.key, r.schema, r.version, r.expires, r.body)
-            for r in rows
-        ),
-        _step(_ADVANCE, replica, entries[-1].scn, entries[-1].time),
+        (_PUT_ROW, replica, r.table, r.key, r.schema, r.version, r.expires, r.body) for r in rows
     ]
+
+
+def apply(replica: int, entries: Sequence[Entry], *, keep_tombstones: bool) -> list[Step]:
+    work = put_rows(replica, (change.row for entry in entries for change in entry.changes))
+    scn, time = entries[-1].scn, entries[-1].time
+    changed = next((entry.scn for entry in reversed(entries) if entry.changes), 0)
+    most_swept = len(work) + 100
+    return [
+        *work,
+        _step(_ADVANCE, replica, scn, time, changed, most_swept, 0 if keep_tombstones else time),
+    ]
+
+
+def activate_replica(new: StoredReplica) -> Step:
+    """Makes a filled replica the partition's, and discards the one that was."""
+    return _step(_ACTIVATE, new.id, new.partition, new.history, new.applied, new.horizon, new.time)
 
 
 def discard_replica(replica: int) -> Step:

@@ -144,7 +144,8 @@ async def open_store(path: Path) -> AsyncIterator[Store]:
         except sqlite3.Error as error:
             raise SetupError(
                 f"Cannot open the data file {path}: {error}. Check its permissions; if it is "
-                "damaged, put a good copy in its place."
+                "damaged, move it away. Other replicas then refill the node; with none, use "
+                "`espresso restore`."
             ) from error
         try:
             yield Store(path, writer, reader)

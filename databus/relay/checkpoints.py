@@ -1,0 +1,76 @@
+"""A job's stored places. Only a partition's present owner moves its place, and never back."""
+
+from contextlib import suppress
+
+from msgspec import Struct, structs
+
+from databus.relay.cursors import Places
+from espresso.cluster import editing, records
+from espresso.cluster.database import Database
+from espresso.cluster.records import Assignment
+from espresso.cluster.view import View
+from espresso.coordination import Check, StepFailed
+from espresso.model.errors import NotFound
+
+
+class Checkpoint(Struct, frozen=True):
+    places: Places
+    """One for each of the job's partitions."""
+    tables: tuple[str, ...] | None = None
+
+
+class Checkpoints:
+    def __init__(self, view: View, database: Database, job: str) -> None:
+        self.job = job
+        self.path = f"{records.CHECKPOINTS}/{job}"
+        self._view = view
+        self._database = database
+
+    async def load(self) -> Checkpoint | None:
+        return await editing.read(self._view.coordinator, self.path, Checkpoint)
+
+    async def load_or_create(self, first: Checkpoint) -> Checkpoint:
+        return await editing.edit(
+            self._view.coordinator, self.path, Checkpoint, lambda stored: stored or first
+        )
+
+    async def store(self, places: Places, epochs: dict[int, int] | None) -> list[int]:
+        """Returns the partitions that were left out, being another member's now.
+
+        Places without epochs are taken only while the job has no members.
+        """
+        path = f"{records.ASSIGNMENTS}/{self.job}"
+        while True:
+            assignment = await editing.read(self._view.coordinator, path, Assignment)
+            mine = {p: place for p, place in places.items() if _is_owner(assignment, p, epochs)}
+            checks = [Check(path, assignment.version)] if assignment else []
+            with suppress(StepFailed):
+                await self._move(mine, checks)
+                return sorted(places.keys() - mine.keys())
+
+    async def _move(self, places: Places, checks: list[Check]) -> None:
+        def moved(stored: Checkpoint | None) -> Checkpoint:
+            if stored is None:
+                raise NotFound("The group has just been deleted.")
+            merged = dict(stored.places)
+            for partition, place in places.items():
+                record = self._view.partitions.get((self._database.id, partition))
+                old = merged.get(partition)
+                if place is None or partition not in merged:
+                    continue
+                if old is None or (
+                    old.is_before(place)
+                    if old.history == place.history
+                    else record and record.history == place.history
+                ):
+                    merged[partition] = place
+            return structs.replace(stored, places=merged)
+
+        await editing.edit(self._view.coordinator, self.path, Checkpoint, moved, checks)
+
+
+def _is_owner(assignment: Assignment | None, partition: int, epochs: dict[int, int] | None) -> bool:
+    if epochs is None:
+        return assignment is None or not assignment.members
+    owner = assignment.owners.get(partition) if assignment else None
+    return owner is not None and owner[1] == epochs.get(partition)

@@ -1,0 +1,164 @@
+"""/{database}/_groups: consumers that share a database's partitions, and one checkpoint."""
+
+import time
+from typing import Any
+
+from aiohttp import web
+from msgspec import Struct
+
+from databus.relay.checkpoints import Checkpoint, Checkpoints
+from databus.relay.cursors import Cursor
+from databus.relay.tiers import history_changed
+from espresso.cluster import records
+from espresso.cluster.database import Database
+from espresso.cluster.gateway import Gateway
+from espresso.cluster.requests import Backlog
+from espresso.cluster.sharing import job_name
+from espresso.cluster.view import View
+from espresso.coordination import Delete, StepFailed
+from espresso.model import limits
+from espresso.model.errors import Conflict, InvalidCursor, NotFound, PartitionsMoved, Unavailable
+from espresso.model.names import require_name
+from espresso.model.partitions import Position
+from espresso.router import parsing
+from espresso.router.responses import answer
+
+_LEAVE_SECONDS = 1.0
+
+
+class _Stored(Struct, forbid_unknown_fields=True):
+    cursor: str
+
+
+def checkpoints_of(view: View, database: Database, group: str) -> Checkpoints:
+    return Checkpoints(view, database, job_name(database.id, "group", require_name(group, "group")))
+
+
+class Groups:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._view = gateway.view
+
+    def routes(self) -> list[web.RouteDef]:
+        one = "/{database}/_groups/{name:[^/]+}"
+        return [
+            web.get("/{database}/_groups", self.get_all),
+            web.get(one, self.get),
+            web.put(one, self.put),
+            web.delete(one, self.delete),
+        ]
+
+    async def get_all(self, request: web.Request) -> web.Response:
+        parsing.parameters(request)
+        database = await self._view.named(parsing.segments(request)[0])
+        prefix = job_name(database.id, "group")
+        stored = await self._view.coordinator.list(records.CHECKPOINTS)
+        groups = [
+            await self._describe(
+                database, job.removeprefix(prefix), records.unpack(stored[job].data, Checkpoint)
+            )
+            for job in sorted(stored)
+            if job.startswith(prefix)
+        ]
+        return answer({"groups": groups})
+
+    async def get(self, request: web.Request) -> web.Response:
+        database, name, checkpoints = await self._locate(request)
+        return answer(await self._describe(database, name, await _required(checkpoints, name)))
+
+    async def put(self, request: web.Request) -> web.Response:
+        database, name, checkpoints = await self._locate(request)
+        body = await parsing.body(request, limits.MIB, "A checkpoint")
+        cursor = Cursor.decode(parsing.json_object(body, _Stored).cursor)
+        if cursor.database != database.id:
+            raise history_changed(database, min(cursor.places, default=0))
+        if cursor.group not in ("", name):
+            raise InvalidCursor(f"The cursor belongs to the group '{cursor.group}', not '{name}'.")
+        if cursor.group:
+            await _required(checkpoints, name)
+        else:
+            group = await checkpoints.load_or_create(Checkpoint(cursor.places, cursor.tables))
+            cursor.require_covers((), group.tables)
+        moved = await checkpoints.store(cursor.places, cursor.epochs if cursor.group else None)
+        if moved:
+            raise PartitionsMoved(
+                f"The partitions {moved!r:.200} are another member's now, and were left out. "
+                "That member delivers their changes again.",
+                partitions=moved,
+            )
+        return answer({"name": name, "partitions": sorted(cursor.places)})
+
+    async def delete(self, request: web.Request) -> web.Response:
+        _, name, checkpoints = await self._locate(request)
+        if not await self._view.until(lambda: not self._members(checkpoints.job), _LEAVE_SECONDS):
+            raise Conflict(f"The group '{name}' has members. Stop them first.")
+        try:
+            # The assignment stays, so that no epoch comes again in a new group of this name.
+            await self._view.coordinator.commit([Delete(checkpoints.path)])
+        except StepFailed:
+            raise _no_such_group(name) from None
+        return web.Response(status=204)
+
+    async def _locate(self, request: web.Request) -> tuple[Database, str, Checkpoints]:
+        parsing.parameters(request)
+        database_name, _, name = parsing.segments(request)
+        database = await self._view.named(database_name)
+        return database, name, checkpoints_of(self._view, database, name)
+
+    def _members(self, job: str) -> list[records.MemberRecord]:
+        return [member for member in self._view.members.values() if member.job == job]
+
+    async def _describe(self, database: Database, name: str, group: Checkpoint) -> dict[str, Any]:
+        job = job_name(database.id, "group", name)
+        assignment = self._view.assignments.get(job)
+        owners = assignment.owners if assignment else {}
+        members = [
+            {
+                "id": member.member,
+                "node": member.node,
+                "partitions": sorted(p for p, (id, _) in owners.items() if id == member.member),
+            }
+            for member in self._members(job)
+        ]
+        lag, seconds = await lag_of(self._gateway, database, group)
+        return {
+            "name": name,
+            "tables": group.tables,
+            "partitions": sorted(group.places),
+            "members": members,
+            "lag": lag,
+            "lag_seconds": seconds,
+            "cursor": Cursor(database.id, group.places, group.tables).encode(),
+        }
+
+
+async def lag_of(
+    gateway: Gateway, database: Database, checkpoint: Checkpoint
+) -> tuple[int | None, float | None]:
+    """The transactions after a checkpoint, and the age of the oldest. Unknown is never zero."""
+    after = {}
+    for partition, place in checkpoint.places.items():
+        record = gateway.view.partitions.get((database.id, partition))
+        if record is None or (place and place.backup):
+            return None, None
+        after[partition] = place.position if place else Position(record.history, 0)
+    try:
+        found = await gateway.backlogs(database, after)
+    except Unavailable:
+        return None, None
+    backlogs: list[Backlog] = [backlog for backlog in found.values() if backlog]
+    if len(backlogs) < len(found):
+        return None, None
+    oldest = min((backlog.oldest for backlog in backlogs if backlog.oldest), default=None)
+    seconds = round(max(0.001, time.time() - oldest / 1e6), 3) if oldest else 0
+    return sum(backlog.transactions for backlog in backlogs), seconds
+
+
+async def _required(checkpoints: Checkpoints, name: str) -> Checkpoint:
+    if group := await checkpoints.load():
+        return group
+    raise _no_such_group(name)
+
+
+def _no_such_group(name: str) -> NotFound:
+    return NotFound(f"There is no group '{name}'. A stream with group={name} creates it.")

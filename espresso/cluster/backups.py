@@ -1,0 +1,135 @@
+"""Backups as the coordinator knows them: which are wanted, and which have been announced.
+
+Nobody is told to take one. A node takes a partition's backup whenever the records say that one is
+due, so a request survives any crash, and a damaged backup is replaced by being struck off.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct, json, structs
+
+from espresso.cluster import editing, records
+from espresso.cluster.database import Database
+from espresso.cluster.records import Backup, BackupRound, DatabaseRecord, PartitionBackups
+from espresso.cluster.view import View
+from espresso.model.errors import BackupDamaged
+from espresso.model.partitions import Position
+from espresso.schema import Schema
+from espresso.storage import archive
+
+_ANNOUNCED = 3
+"""Older ones are found by listing the location."""
+_SEEN_SECONDS = 1.0
+_NOTHING = PartitionBackups()
+
+_log = logging.getLogger(__name__)
+
+
+class Definition(Struct, frozen=True):
+    """A database's definition, as a manifest carries it."""
+
+    revision: int
+    record: DatabaseRecord
+    schemas: list[dict[str, Any]]
+
+    @staticmethod
+    def of(database: Database) -> "Definition":
+        record = structs.replace(database.record, placement=((),) * database.partitions, nodes=())
+        schemas = [schema.definition for schema in database.schemas.values()]
+        return Definition(database.revision, record, schemas)
+
+    @staticmethod
+    def in_manifest(manifest: archive.Manifest) -> "Definition":
+        return json.decode(manifest.definition, type=Definition)
+
+    def compiled(self) -> Database:
+        schemas = {schema.id: schema for schema in map(Schema.parse, self.schemas)}
+        return Database("", self.revision, self.record, schemas)
+
+
+class Backups:
+    """Those of one partition."""
+
+    def __init__(self, view: View, database: Database, partition: int) -> None:
+        self._view = view
+        self._database = database
+        self._partition = partition
+
+    @property
+    def state(self) -> PartitionBackups:
+        return self._view.backups.get(f"{self._database.id}-{self._partition}", _NOTHING)
+
+    @property
+    def folder(self) -> str:
+        return archive.folder_of(self._database.name, self._database.id, self._partition)
+
+    def path(self, backup: str) -> str:
+        return f"{self.folder}/{backup}"
+
+    def usable(self, oldest: Position) -> list[Backup]:
+        """Those from which a log that goes back to `oldest` goes on, newest first."""
+        return [
+            backup
+            for backup in self.state.announced
+            if backup.history == oldest.history and backup.scn >= oldest.scn
+        ]
+
+    def is_due(self) -> bool:
+        record = self._view.partitions.get((self._database.id, self._partition))
+        wanted, round = self.state.wanted, self._view.rounds.get(self._database.id)
+        if record is None:
+            return False
+        if wanted and wanted.history == record.history and not self.usable(wanted):
+            return True
+        return bool(round and round.id and all(b.round != round.id for b in self.state.announced))
+
+    async def ask_for(self, oldest: Position) -> None:
+        def satisfies(wanted: Position | None) -> bool:
+            return bool(wanted and wanted.history == oldest.history and wanted.scn >= oldest.scn)
+
+        if not satisfies(self.state.wanted):
+            await self.edit(lambda state: {} if satisfies(state.wanted) else {"wanted": oldest})
+
+    async def announce(self, backup: Backup) -> None:
+        await self.edit(
+            lambda state: {"announced": (backup, *state.announced)[:_ANNOUNCED], "problem": None}
+        )
+
+    async def strike_off(self, backup: str, error: BackupDamaged) -> None:
+        _log.warning("%s", error.detail)
+        await self.edit(
+            lambda state: {
+                "announced": tuple(b for b in state.announced if b.id != backup),
+                "damaged": tuple(dict.fromkeys((error.detail, *state.damaged)))[:_ANNOUNCED],
+            }
+        )
+
+    async def report(self, problem: str) -> None:
+        if problem != self.state.problem:
+            _log.warning("Backing up '%s': %s", self._database.name, problem)
+            await self.edit(lambda _: {"problem": problem})
+
+    async def edit(self, changes: Callable[[PartitionBackups], dict[str, Any]]) -> None:
+        """Returns once the view shows the change, so that the caller does not act twice."""
+        seen, path = self.state, records.backups_path(self._database.id, self._partition)
+        edited = await editing.edit(
+            self._view.coordinator,
+            path,
+            PartitionBackups,
+            lambda state: structs.replace(state or _NOTHING, **changes(state or _NOTHING)),
+        )
+        await self._view.until(lambda: self.state is not seen or seen == edited, _SEEN_SECONDS)
+
+
+async def start_round(view: View, database: str, after: str) -> BackupRound:
+    """Has every partition backed up anew, unless a round later than `after` has begun already."""
+
+    def begin(round: BackupRound | None) -> BackupRound:
+        if round and round.id != after:
+            return round
+        return BackupRound(archive.new_id(), time.time(), round.snapshots if round else ())
+
+    return await editing.edit(view.coordinator, records.round_path(database), BackupRound, begin)

@@ -1,0 +1,118 @@
+"""A new database from backups alone.
+
+Every image is fetched and checked before anything is created, so a restore that fails touches
+nothing. The new database has new histories, so no cursor of the old one works on it.
+"""
+
+import asyncio
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from espresso.cluster.backups import Definition
+from espresso.cluster.definitions import Definitions
+from espresso.cluster.records import Seed
+from espresso.model.errors import BackupDamaged, NotFound
+from espresso.model.names import require_name
+from espresso.storage import archive
+from espresso.storage.location import Location
+from espresso.worker import Worker
+
+
+@dataclass(slots=True)
+class Chosen:
+    """One whole backup for each partition."""
+
+    backups: list[str] = field(default_factory=list)
+    scns: list[int] = field(default_factory=list)
+    definition: Definition | None = None
+    damaged: list[str] = field(default_factory=list)
+
+
+class Restorer:
+    def __init__(
+        self, definitions: Definitions, location: Location, worker: Worker, scratch: Path
+    ) -> None:
+        self._definitions = definitions
+        self._location = location
+        self._worker = worker
+        self._scratch = scratch
+
+    async def restore(
+        self,
+        name: str,
+        new_name: str,
+        before: datetime | None,
+        url: str | None,
+        replicas: int | None,
+    ) -> Chosen:
+        require_name(name, "database")
+        await self._definitions.require_unused(new_name)
+        location = Location(url) if url else self._location
+        id = await asyncio.to_thread(_newest_incarnation, location, name, before)
+        chosen, lacking, partition = Chosen(), [], 0
+        count = len(await asyncio.to_thread(location.names, f"{archive.ROOT}/{name}/{id}"))
+        while partition < count:
+            if not await self._choose(
+                location, archive.folder_of(name, id, partition), before, chosen
+            ):
+                lacking.append(str(partition))
+            count = len(chosen.definition.record.placement) if chosen.definition else count
+            partition += 1
+        if lacking or chosen.definition is None:
+            summary = (
+                f"No whole backup is left of partition {', '.join(lacking)}; nothing was restored."
+            )
+            raise BackupDamaged(" ".join([summary, *chosen.damaged]), damaged=chosen.damaged)
+        seeds = [Seed(location.url, backup) for backup in chosen.backups]
+        await self._definitions.create_restored(
+            new_name, chosen.definition.compiled(), seeds, replicas
+        )
+        return chosen
+
+    async def _choose(
+        self, location: Location, folder: str, before: datetime | None, chosen: Chosen
+    ) -> bool:
+        for id in reversed(await asyncio.to_thread(_ids_before, location, folder, before)):
+            backup = f"{folder}/{id}"
+            try:
+                scn, definition = await self._worker.call(_check, location, backup, self._scratch)
+            except BackupDamaged as error:
+                chosen.damaged.append(error.detail)
+                continue
+            chosen.backups.append(backup)
+            chosen.scns.append(scn)
+            # The newest definition reads the rows of all the others.
+            if chosen.definition is None or chosen.definition.revision < definition.revision:
+                chosen.definition = definition
+            return True
+        return False
+
+
+def _check(location: Location, backup: str, scratch: Path) -> tuple[int, Definition]:
+    with archive.workspace(scratch) as folder:
+        manifest = archive.fetch(location, backup, folder / "image")
+    return manifest.about.scn, Definition.in_manifest(manifest)
+
+
+def _ids_before(location: Location, folder: str, before: datetime | None) -> list[str]:
+    ids = archive.backup_ids(location, folder)
+    return [id for id in ids if (time := archive.time_of(id)) and (not before or time <= before)]
+
+
+def _newest_incarnation(location: Location, name: str, before: datetime | None) -> str:
+    """A name may have been given to several databases, one after another."""
+    root = f"{archive.ROOT}/{name}"
+    newest = [
+        (ids[-1], id)
+        for id in location.names(root)
+        for partition in location.names(f"{root}/{id}")
+        if (ids := _ids_before(location, f"{root}/{id}/{partition}", before))
+    ]
+    if not newest:
+        known = ", ".join(location.names(archive.ROOT)) or "none"
+        raise NotFound(
+            f"There is no backup of '{name}'{f' from before {before}' if before else ''}. "
+            f"The databases with backups there are: {known:.300}."
+        )
+    return max(newest)[1]

@@ -1,0 +1,144 @@
+"""Backups in their location. A backup exists once its manifest does, and that is written last.
+
+    _backups/{database}/{database id}/{partition}/{backup id}.sqlite.zst    the image
+                                                  {backup id}.json          the manifest
+                                                  {backup id}.bootstrap     made from the image
+
+An id starts with the time, so a folder lists oldest first. Every function here blocks.
+"""
+
+import hashlib
+import secrets
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from msgspec import DecodeError, Raw, Struct, json
+
+from espresso.model.compression import OPTIONS, zstd
+from espresso.model.errors import BackupDamaged, Unavailable
+from espresso.model.formats import require_format
+from espresso.storage import images
+from espresso.storage.images import About
+from espresso.storage.location import Location
+
+FORMAT = 1
+ROOT = "_backups"
+_STAMP = "%Y%m%dT%H%M%S%fZ"
+
+
+class Manifest(Struct, frozen=True):
+    about: About
+    sha256: str
+    """Of the compressed image."""
+    definition: Raw
+    """The database's, with its schemas, so that a backup needs no coordinator."""
+
+
+class _Sealed(Struct):
+    format: int
+    sha256: str = ""
+    manifest: Raw = Raw()
+
+
+def new_id() -> str:
+    return f"{datetime.now(UTC):{_STAMP}}-{secrets.token_hex(2)}"
+
+
+def time_of(id: str) -> datetime | None:
+    try:
+        return datetime.strptime(id.partition("-")[0], _STAMP).replace(tzinfo=UTC)
+    except ValueError:
+        return None
+
+
+def folder_of(database: str, id: str, partition: int) -> str:
+    return f"{ROOT}/{database}/{id}/{partition}"
+
+
+def backup_ids(location: Location, folder: str) -> list[str]:
+    """Oldest first, with those that have lost a piece."""
+    found = {name.partition(".")[0] for name in location.names(folder) if not name.endswith("part")}
+    return sorted(filter(time_of, found))
+
+
+def store(location: Location, backup: str, image: Path, definition: bytes) -> None:
+    """`backup` is the path without its suffix."""
+    with workspace(image.parent) as folder:
+        packed = folder / "packed"
+        with image.open("rb") as source, zstd.open(packed, "wb", options=OPTIONS) as target:
+            shutil.copyfileobj(source, target)
+        manifest = json.encode(Manifest(images.describe(image), _sha256(packed), Raw(definition)))
+        location.upload(packed, f"{backup}.sqlite.zst")
+    sealed = _Sealed(FORMAT, hashlib.sha256(manifest).hexdigest(), Raw(manifest))
+    location.write(f"{backup}.json", json.encode(sealed))
+
+
+def read_manifest(location: Location, backup: str) -> Manifest:
+    try:
+        sealed = json.decode(location.read(f"{backup}.json"), type=_Sealed)
+    except FileNotFoundError:
+        raise _damaged(backup, "its manifest is missing") from None
+    except (DecodeError, UnicodeError):
+        raise _damaged(backup, "its manifest cannot be read") from None
+    require_format(f"The backup {backup}", sealed.format, FORMAT)
+    if hashlib.sha256(sealed.manifest).hexdigest() != sealed.sha256:
+        raise _damaged(backup, "its manifest fails its checksum")
+    return json.decode(sealed.manifest, type=Manifest)
+
+
+def fetch(location: Location, backup: str, image: Path) -> Manifest:
+    """Downloads, unpacks and checks an image. Nothing uses a backup but through this."""
+    manifest = read_manifest(location, backup)
+    with workspace(image.parent) as folder:
+        packed = folder / "packed"
+        try:
+            location.download(f"{backup}.sqlite.zst", packed)
+        except FileNotFoundError:
+            raise _damaged(backup, "its image is missing") from None
+        if _sha256(packed) != manifest.sha256:
+            raise _damaged(backup, "its image fails its checksum")
+        try:
+            with zstd.open(packed) as source, image.open("wb") as target:
+                shutil.copyfileobj(source, target)
+            found = images.describe(image)
+        except (zstd.ZstdError, sqlite3.Error) as error:
+            raise _damaged(backup, f"its image cannot be opened ({error})") from None
+    if found != manifest.about:
+        raise _damaged(backup, "its image is not the one that its manifest describes")
+    return manifest
+
+
+def fetch_image(location: Location, backup: str, image: Path) -> About:
+    return fetch(location, backup, image).about
+
+
+def expire(location: Location, folder: str, before: datetime, kept: Container[str]) -> None:
+    # The manifest goes first, so that what remains of a backup is never taken for one.
+    for name in sorted(location.names(folder), key=lambda name: not name.endswith(".json")):
+        id = name.partition(".")[0]
+        if id not in kept and (time := time_of(id)) and time < before:
+            location.remove(f"{folder}/{name}")
+
+
+@contextmanager
+def workspace(scratch: Path) -> Iterator[Path]:
+    try:
+        scratch.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise Unavailable(f"Cannot work in {scratch}: {error}. Make room there.") from error
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _damaged(backup: str, cause: str) -> BackupDamaged:
+    return BackupDamaged(f"The backup {backup} is damaged: {cause}.")

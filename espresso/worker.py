@@ -1,0 +1,122 @@
+"""Runs long, blocking functions in a process of low priority, which exists only while it has work.
+
+A thread would share the GIL with the event loop, and so with the heartbeats.
+"""
+
+import asyncio
+import os
+import pickle
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, ParamSpec, TypeVar
+
+from espresso.concurrency import wait
+from espresso.model.errors import EspressoError, Unavailable
+
+_IDLE_SECONDS = 2.0
+_NICENESS = 10
+_LENGTH_BYTES = 4
+
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._process: asyncio.subprocess.Process | None = None
+        self._turn = asyncio.Lock()
+        self._was_used = asyncio.Event()
+
+    async def call(
+        self,
+        function: Callable[Arguments, Value],
+        *arguments: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> Value:
+        """One call at a time, in order. To cancel one ends the process."""
+        async with self._turn:
+            try:
+                value: Value
+                failure, value = await self._exchange((function, arguments, keywords))
+            except (asyncio.IncompleteReadError, OSError) as error:
+                await self._stop()
+                raise Unavailable("A worker process was killed, or could not start.") from error
+            except asyncio.CancelledError:
+                await self._stop()
+                raise
+            finally:
+                self._was_used.set()
+        if failure:
+            raise failure
+        return value
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._was_used.wait()
+                while self._was_used.is_set():
+                    self._was_used.clear()
+                    await wait(self._was_used, _IDLE_SECONDS)
+                async with self._turn:
+                    await self._stop()
+        finally:
+            await self._stop()
+
+    async def _exchange(self, job: object) -> Any:
+        if self._process is None:
+            self._process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", __name__),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                start_new_session=True,
+            )
+        jobs, answers = self._process.stdin, self._process.stdout
+        assert jobs is not None
+        assert answers is not None
+        jobs.write(_framed(job))
+        length = int.from_bytes(await answers.readexactly(_LENGTH_BYTES))
+        return pickle.loads(await answers.readexactly(length))
+
+    async def _stop(self) -> None:
+        if process := self._process:
+            self._process = None
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+
+
+def _framed(value: object) -> bytes:
+    data = pickle.dumps(value)
+    return len(data).to_bytes(_LENGTH_BYTES) + data
+
+
+def _take_jobs(jobs: SimpleQueue[bytes]) -> None:
+    while length := int.from_bytes(sys.stdin.buffer.read(_LENGTH_BYTES)):
+        jobs.put(sys.stdin.buffer.read(length))
+    os._exit(0)  # The server is gone, and with it the need for any job under way.
+
+
+def _work() -> None:
+    os.nice(_NICENESS)
+    jobs: SimpleQueue[bytes] = SimpleQueue()
+    threading.Thread(target=_take_jobs, args=(jobs,), daemon=True).start()
+    while True:
+        answer: tuple[EspressoError | None, object]
+        try:
+            function, arguments, keywords = pickle.loads(jobs.get())
+            answer = None, function(*arguments, **keywords)
+        except EspressoError as error:
+            answer = error, None
+        except Exception as error:
+            traceback.print_exc()
+            answer = EspressoError(f"A worker process failed: {error!r}."), None
+        sys.stdout.buffer.write(_framed(answer))
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    _work()

@@ -1,0 +1,171 @@
+"""/{database}/_snapshots, and /_restore."""
+
+import asyncio
+import time
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated, Any
+
+from aiohttp import hdrs, web
+from msgspec import Meta, Struct, field
+
+from espresso.cluster import editing, records
+from espresso.cluster.backups import Backups, start_round
+from espresso.cluster.database import Database
+from espresso.cluster.gateway import Gateway
+from espresso.cluster.records import BackupRound
+from espresso.cluster.restoring import Restorer
+from espresso.model import limits
+from espresso.model.errors import BackupDamaged, NotFound, Unavailable
+from espresso.router import parsing
+from espresso.router.responses import answer
+from espresso.storage import archive
+from espresso.storage.location import Location
+from snapshot import sets
+
+_PROBLEM_SECONDS = 3.0
+"""A problem that is on record may be over, so the nodes get this long to try again."""
+_CHUNK_BYTES = 1 * limits.MIB
+
+
+class _Restore(Struct, forbid_unknown_fields=True):
+    database: str
+    name: str = field(name="as")
+    before: Annotated[datetime, Meta(tz=True)] | None = None
+    url: str | None = field(name="from", default=None)
+    replicas: Annotated[int, Meta(ge=1)] | None = None
+
+
+class Snapshots:
+    def __init__(self, gateway: Gateway, location: Location, restorer: Restorer) -> None:
+        self._gateway = gateway
+        self._view = gateway.view
+        self._location = location
+        self._restorer = restorer
+
+    def routes(self) -> list[web.RouteDef]:
+        root = "/{database}/_snapshots"
+        return [
+            web.post(root, self.take),
+            web.get(root, self.get_all),
+            web.get(root + "/{id}", self.get),
+            web.get(root + "/{id}/{table}/{file}", self.download, allow_head=False),
+            web.post("/_restore", self.restore),
+        ]
+
+    async def take(self, request: web.Request) -> web.Response:
+        database, arrived = await self._locate(request)
+        # A round that was under way may lack writes made since. It is left to finish all the same.
+        with suppress(Unavailable):
+            await self._wait_for(database, arrived.id)
+        round = await start_round(self._view, database.id, after=arrived.id)
+        id = await self._wait_for(database, round.id)
+        described = await self._describe(request, database, id)
+        return answer(described, 201, {hdrs.LOCATION: f"/{database.name}/_snapshots/{id}"})
+
+    async def get_all(self, request: web.Request) -> web.Response:
+        database, round = await self._locate(request)
+        snapshots = []
+        for id in round.snapshots:
+            try:
+                snapshots.append(await self._describe(request, database, id))
+            except BackupDamaged as error:
+                snapshots.append({"id": id, "files": [], "error": error.detail})
+        return answer({"snapshots": snapshots})
+
+    async def get(self, request: web.Request) -> web.Response:
+        database, id = await self._finished(request)
+        return answer(await self._describe(request, database, id))
+
+    async def download(self, request: web.Request) -> web.StreamResponse:
+        database, id = await self._finished(request)
+        *_, table, name = parsing.segments(request)
+        folder, location = sets.folder_of(database.name, id), self._location
+        # Only what the manifest lists is served, so no path of a user's reaches the location.
+        files = await asyncio.to_thread(sets.files_of, location, folder)
+        if not any((file.table, file.name) == (table, name) for file in files):
+            raise NotFound("The snapshot has no such file. Its description lists them.")
+        path = f"{folder}/{table}/{name}"
+        response = web.StreamResponse(headers={hdrs.CONTENT_TYPE: "application/avro"})
+        try:
+            response.content_length = size = await asyncio.to_thread(location.size, path)
+        except FileNotFoundError:
+            raise BackupDamaged(f"The snapshot's file {path} is missing.") from None
+        try:
+            await response.prepare(request)
+            for start in range(0, size, _CHUNK_BYTES):
+                chunk = await asyncio.to_thread(location.read, path, start, start + _CHUNK_BYTES)
+                await response.write(chunk)
+        except (OSError, Unavailable):
+            # The status has gone out. A body that is cut short is the only way left to say so.
+            response.force_close()
+        return response
+
+    async def restore(self, request: web.Request) -> web.Response:
+        parsing.parameters(request)
+        asked = parsing.json_object(await parsing.body(request, 8 * limits.KIB, "This"), _Restore)
+        chosen = await self._restorer.restore(
+            asked.database, asked.name, asked.before, asked.url, asked.replicas
+        )
+        partitions = [
+            {"partition": partition, "backup": backup, "time": archive.time_of(id), "scn": scn}
+            for partition, (backup, scn) in enumerate(zip(chosen.backups, chosen.scns, strict=True))
+            for id in [backup.rpartition("/")[2]]
+        ]
+        return answer(
+            {"name": asked.name, "partitions": partitions, "damaged": chosen.damaged}, 201
+        )
+
+    async def _locate(self, request: web.Request) -> tuple[Database, BackupRound]:
+        parsing.parameters(request)
+        database = await self._view.named(parsing.segments(request)[0])
+        path = records.round_path(database.id)
+        round = await editing.read(self._view.coordinator, path, BackupRound)
+        return database, round or BackupRound("", 0.0)
+
+    async def _finished(self, request: web.Request) -> tuple[Database, str]:
+        database, round = await self._locate(request)
+        id = parsing.segments(request)[2]
+        if id not in round.snapshots:
+            raise NotFound(f"There is no snapshot {id!r:.80}. It may have passed its retention.")
+        return database, id
+
+    async def _wait_for(self, database: Database, id: str) -> str:
+        """The snapshot of this round, or of one that took its place."""
+        troubled_since = None
+        while True:
+            round = self._view.rounds.get(database.id)
+            if not id or (
+                round and (id in round.snapshots or (round.id > id and round.is_finished))
+            ):
+                return id if not round or id in round.snapshots else round.id
+            problem = await self._problem(database)
+            troubled_since = (troubled_since or time.monotonic()) if problem else None
+            if troubled_since and time.monotonic() - troubled_since >= _PROBLEM_SECONDS:
+                raise Unavailable(f"The snapshot cannot be made. {problem}")
+            await self._view.backups_changed.wait(0.5)
+
+    async def _problem(self, database: Database) -> str | None:
+        if not self._view.has_role("snapshot"):
+            return "No process with the role 'snapshot' is running. Start one."
+        every = [Backups(self._view, database, p) for p in range(database.partitions)]
+        # This raises if a partition that is yet to be backed up cannot be served.
+        await self._gateway.heads(
+            self._view.current(database.id), [p for p, b in enumerate(every) if b.is_due()][:16]
+        )
+        return next((b.state.problem for b in every if b.state.problem), None)
+
+    async def _describe(self, request: web.Request, database: Database, id: str) -> dict[str, Any]:
+        folder = sets.folder_of(database.name, id)
+        root = f"{request.url.origin()}/{database.name}/_snapshots/{id}"
+        files = [
+            {
+                "table": file.table,
+                "partition": file.partition,
+                "scn": file.scn,
+                "records": file.records,
+                "url": f"{root}/{file.table}/{file.name}",
+            }
+            for file in await asyncio.to_thread(sets.files_of, self._location, folder)
+        ]
+        return {"id": id, "time": archive.time_of(id), "files": files}

@@ -1,0 +1,138 @@
+"""Watches the announcements of backups, and works on the partitions that are online here.
+
+All progress is in the coordinator, and all work can be done twice. So when an instance is lost,
+those that get its partitions simply find the work undone.
+"""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import structs
+
+from espresso.cluster import editing, records, sharing
+from espresso.cluster.backups import Backups
+from espresso.cluster.database import Database
+from espresso.cluster.records import Backup, BackupRound, Export, PartitionBackups
+from espresso.cluster.view import View
+from espresso.concurrency import background, run_each
+from espresso.coordination import CoordinatorUnavailable
+from espresso.model.backoff import backoff
+from espresso.model.errors import BackupDamaged, EspressoError
+from espresso.storage.location import Location
+from espresso.worker import Worker
+from snapshot import sets
+from snapshot.files import make_files
+
+_MOST_LISTED = 1000
+
+
+class SnapshotService:
+    def __init__(self, view: View, node: str, location: Location, scratch: Path) -> None:
+        self._view = view
+        self._node = node
+        self._location = location
+        self._scratch = scratch
+        self._worker = Worker()
+
+    async def run(self) -> None:
+        async with background() as tasks:
+            tasks.start(self._worker.run())
+            await run_each(self._view.changed, self._view.databases.keys, self._serve)
+
+    async def _serve(self, id: str) -> None:
+        if (database := self._view.databases.get(id)) is None:
+            return
+        job, delays = sharing.job_name(id, "snapshot"), backoff(0.5, 10.0)
+        async with sharing.join(self._view, self._node, job, range(database.partitions)) as seat:
+            while True:
+                changed = self._view.changed.upcoming()
+                online = seat.online() or {}
+                outcomes = [await self._try_partition(database, p, seat) for p in sorted(online)]
+                if all(outcomes):
+                    delays = backoff(0.5, 10.0)
+                    await changed.wait()
+                else:
+                    await asyncio.sleep(next(delays))
+
+    async def _try_partition(self, database: Database, partition: int, seat: sharing.Seat) -> bool:
+        backups = Backups(self._view, database, partition)
+        try:
+            backup = self._unfinished(database, backups.state)
+            if backup and partition in (seat.online() or ()):
+                await self._process(database, partition, backups, backup)
+            if partition == 0:
+                await self._finish_round(database, backups)
+        except EspressoError as error:
+            with suppress(CoordinatorUnavailable):
+                await backups.report(error.detail)
+            return False
+        return True
+
+    def _unfinished(self, database: Database, state: PartitionBackups) -> Backup | None:
+        newest = state.announced[0] if state.announced else None
+        if newest and (not newest.has_bootstrap or self._round_to_export(database, state, newest)):
+            return newest
+        return None
+
+    def _round_to_export(
+        self, database: Database, state: PartitionBackups, backup: Backup
+    ) -> str | None:
+        round = self._view.rounds.get(database.id)
+        if round is None or round.is_finished or backup.round != round.id:
+            return None
+        return None if state.export and state.export.round == round.id else round.id
+
+    async def _process(
+        self, database: Database, partition: int, backups: Backups, backup: Backup
+    ) -> None:
+        round = self._round_to_export(database, backups.state, backup)
+        folder = sets.folder_of(database.name, round) if round else None
+        try:
+            files = await self._worker.call(
+                make_files,
+                self._location,
+                backups.path(backup.id),
+                partition,
+                folder,
+                self._scratch,
+            )
+        except BackupDamaged as error:
+            await backups.strike_off(backup.id, error)
+            return
+
+        def done(state: PartitionBackups) -> dict[str, object]:
+            announced = tuple(
+                structs.replace(known, has_bootstrap=True) if known.id == backup.id else known
+                for known in state.announced
+            )
+            export = Export(round, backup.scn, files) if round else state.export
+            return {"announced": announced, "export": export, "problem": None}
+
+        await backups.edit(done)
+
+    async def _finish_round(self, database: Database, first: Backups) -> None:
+        round = self._view.rounds.get(database.id)
+        if round is None or round.is_finished:
+            return
+        files = []
+        for partition in range(database.partitions):
+            export = Backups(self._view, database, partition).state.export
+            if export is None or export.round != round.id:
+                return
+            files += [
+                sets.File(file.table, partition, export.scn, file.records, file.name)
+                for file in export.files
+            ]
+        folder = sets.folder_of(database.name, round.id)
+        await asyncio.to_thread(sets.finish, self._location, folder, files)
+
+        def finished(latest: BackupRound | None) -> BackupRound:
+            latest = latest or round
+            snapshots = sorted({*latest.snapshots, round.id})[-_MOST_LISTED:]
+            return structs.replace(latest, snapshots=tuple(snapshots))
+
+        path = records.round_path(database.id)
+        await editing.edit(self._view.coordinator, path, BackupRound, finished)
+        if first.state.problem:
+            await first.edit(lambda _: {"problem": None})

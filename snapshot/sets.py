@@ -1,0 +1,45 @@
+"""A snapshot: the Avro files of every table and partition from one round of backups.
+
+{database}/{snapshot id}/{table}/{partition}.avro
+{database}/{snapshot id}/_manifest.json     lists the files
+{database}/{snapshot id}/_SUCCESS           empty, and written last
+"""
+
+from msgspec import DecodeError, Struct, json
+
+from espresso.model.errors import BackupDamaged
+from espresso.model.formats import require_format
+from espresso.storage.location import Location
+
+_FORMAT = 1
+
+
+class File(Struct, frozen=True):
+    table: str
+    partition: int
+    scn: int
+    records: int
+    name: str
+
+
+class Listing(Struct, frozen=True):
+    files: list[File]
+    format: int = _FORMAT
+
+
+def folder_of(database: str, id: str) -> str:
+    return f"{database}/{id}"
+
+
+def finish(location: Location, folder: str, files: list[File]) -> None:
+    location.write(f"{folder}/_manifest.json", json.encode(Listing(files)))
+    location.write(f"{folder}/_SUCCESS", b"")
+
+
+def files_of(location: Location, folder: str) -> list[File]:
+    try:
+        listing = json.decode(location.read(f"{folder}/_manifest.json"), type=Listing)
+    except (FileNotFoundError, DecodeError):
+        raise BackupDamaged(f"The snapshot {folder} has lost its manifest.") from None
+    require_format(f"The snapshot {folder}", listing.format, _FORMAT)
+    return listing.files
