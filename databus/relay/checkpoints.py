@@ -11,12 +11,20 @@ from espresso.cluster.records import Assignment
 from espresso.cluster.view import View
 from espresso.coordination import Check, StepFailed
 from espresso.model.errors import NotFound
+from espresso.model.partitions import Position
 
 
 class Checkpoint(Struct, frozen=True):
     places: Places
     """One for each of the job's partitions."""
     tables: tuple[str, ...] | None = None
+    against: dict[int, str] = {}
+    """For a link, the target that each place was reached against."""
+
+    def positions(self) -> dict[int, Position | None]:
+        """None for a partition that has yet to get past its snapshot."""
+        places = self.places.items()
+        return {p: place.position if place and not place.backup else None for p, place in places}
 
 
 class Checkpoints:
@@ -34,7 +42,9 @@ class Checkpoints:
             self._view.coordinator, self.path, Checkpoint, lambda stored: stored or first
         )
 
-    async def store(self, places: Places, epochs: dict[int, int] | None) -> list[int]:
+    async def store(
+        self, places: Places, epochs: dict[int, int] | None, against: str = ""
+    ) -> list[int]:
         """Returns the partitions that were left out, being another member's now.
 
         Places without epochs are taken only while the job has no members.
@@ -45,26 +55,28 @@ class Checkpoints:
             mine = {p: place for p, place in places.items() if _is_owner(assignment, p, epochs)}
             checks = [Check(path, assignment.version)] if assignment else []
             with suppress(StepFailed):
-                await self._move(mine, checks)
+                await self._move(mine, against, checks)
                 return sorted(places.keys() - mine.keys())
 
-    async def _move(self, places: Places, checks: list[Check]) -> None:
+    async def _move(self, places: Places, against: str, checks: list[Check]) -> None:
         def moved(stored: Checkpoint | None) -> Checkpoint:
             if stored is None:
                 raise NotFound("The group has just been deleted.")
-            merged = dict(stored.places)
+            merged, targets = dict(stored.places), dict(stored.against)
             for partition, place in places.items():
                 record = self._view.partitions.get((self._database.id, partition))
                 old = merged.get(partition)
                 if place is None or partition not in merged:
                     continue
+                if against and targets.get(partition) != against:
+                    old, targets[partition] = None, against
                 if old is None or (
                     old.is_before(place)
                     if old.history == place.history
                     else record and record.history == place.history
                 ):
                     merged[partition] = place
-            return structs.replace(stored, places=merged)
+            return structs.replace(stored, places=merged, against=targets)
 
         await editing.edit(self._view.coordinator, self.path, Checkpoint, moved, checks)
 

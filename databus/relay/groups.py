@@ -1,6 +1,7 @@
 """/{database}/_groups: consumers that share a database's partitions, and one checkpoint."""
 
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from aiohttp import web
@@ -120,7 +121,7 @@ class Groups:
             }
             for member in self._members(job)
         ]
-        lag, seconds = await lag_of(self._gateway, database, group)
+        lag, seconds = await lag_of(self._gateway, database, group.positions())
         return {
             "name": name,
             "tables": group.tables,
@@ -133,15 +134,15 @@ class Groups:
 
 
 async def lag_of(
-    gateway: Gateway, database: Database, checkpoint: Checkpoint
+    gateway: Gateway, database: Database, reached: Mapping[int, Position | None]
 ) -> tuple[int | None, float | None]:
-    """The transactions after a checkpoint, and the age of the oldest. Unknown is never zero."""
+    """The transactions after these positions, and the age of the oldest. Unknown is never zero."""
     after = {}
-    for partition, place in checkpoint.places.items():
+    for partition, position in reached.items():
         record = gateway.view.partitions.get((database.id, partition))
-        if record is None or (place and place.backup):
+        if record is None:
             return None, None
-        after[partition] = place.position if place else Position(record.history, 0)
+        after[partition] = position or Position(record.history, 0)
     try:
         found = await gateway.backlogs(database, after)
     except Unavailable:

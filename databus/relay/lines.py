@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from msgspec import Raw, json
 
 from databus.bootstrap import Block
 from databus.relay.cursors import Place
-from espresso.model.entries import DROPS, Change, Entry, Row, dropped_table
+from espresso.model.entries import DROPS, Change, Entry, Row, dropped_table, moment
 from espresso.model.errors import EspressoError
 from espresso.model.versions import etag_of
 from espresso.schema.catalog import Catalog, Table
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _encoder = json.Encoder()
 
 
@@ -39,14 +37,14 @@ def entry_lines(partition: int, history: int, entry: Entry, rendition: Rendition
     changes = []
     for change in entry.changes:
         if table := catalog.by_id.get(change.row.table):
-            if rendition.shows(table.name):
+            if rendition.shows(table.name) and (rendition.as_rows or change.is_for_consumers):
                 changes.append(_change(table, change, rendition))
         elif change.row.table == DROPS:
             name = catalog.dropped[dropped_table(change.row)]
             if rendition.shows(name):
                 lines.append({"type": "table_dropped", **where, "table": name})
     if changes:
-        time = _EPOCH + timedelta(microseconds=entry.time)
+        time = moment(entry.time)
         about = {"type": "transaction", **where, "time": time, "origin": entry.datacenter}
         lines.append({**about, "changes": changes})
     return _encoder.encode_lines(lines)

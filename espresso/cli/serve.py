@@ -13,9 +13,9 @@ import click
 import uvloop
 
 from espresso.cli.settings import Address, Settings, Stopping
-from espresso.model.names import require_name
+from espresso.model.names import require_base_url, require_name
 
-ROLES = ("router", "storage", "controller", "relay", "snapshot")
+ROLES = ("router", "storage", "controller", "relay", "snapshot", "replicator")
 
 _SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(?:([KMG])I?)?B?", re.IGNORECASE)
 _DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(ms|s|m|h|d)?")
@@ -42,12 +42,6 @@ def address(text: str) -> Address:
     return Address(match[1] or match[2], int(match[3]))
 
 
-def base_url(text: str) -> str:
-    if not re.fullmatch(r"https?://(\[[0-9a-fA-F:]+\]|[\w.-]+)(:[0-9]{1,5})?/?", text):
-        raise ValueError(f"{text!r} is not a URL such as http://127.0.0.1:7400.")
-    return text.rstrip("/")
-
-
 def duration(text: str) -> float:
     if (match := _DURATION.fullmatch(text.strip())) and float(match[1]) > 0:
         return float(match[1]) * _SECONDS[match[2] or "s"]
@@ -59,6 +53,10 @@ def roles(text: str) -> tuple[str, ...]:
     if unknown := sorted(chosen.difference(ROLES)):
         raise ValueError(f"{unknown[0]!r} is no role. Choose among {', '.join(ROLES)}.")
     return tuple(role for role in ROLES if role in chosen)
+
+
+def datacenter_name(text: str) -> str:
+    return require_name(text, "datacenter")
 
 
 def node_name(text: str) -> str:
@@ -84,10 +82,15 @@ def tuning_options(command: Any) -> Any:
 @click.command()
 @option("--data", type=Path, required=True, metavar="DIR", help="This node's data folder.")
 @option("--listen", type=address, default="127.0.0.1:7400", help="A loopback host and a port.")
-@option("--advertise", type=base_url, metavar="URL", help="Where others reach this node.")
+@option("--advertise", type=require_base_url, metavar="URL", help="Where others reach this node.")
 @option("--node", type=node_name, metavar="NAME", help="The node's name, kept in its folder.")
 @option("--zone", default="", help="Replicas of a partition are kept in different zones.")
-@option("--datacenter", metavar="NAME", help="The cluster's name, and the origin of its changes.")
+@option(
+    "--datacenter",
+    type=datacenter_name,
+    metavar="NAME",
+    help="The cluster's name, and the origin of its changes.",
+)
 @option("--coordinator", type=Path, metavar="FILE", help="Shared by a cluster on one machine.")
 @option("--zookeeper", metavar="HOSTS/CHROOT", help="Coordinates a cluster of several machines.")
 @option("--roles", type=roles, default=",".join(ROLES), help="The work that this process takes on.")

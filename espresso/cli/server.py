@@ -34,6 +34,7 @@ from espresso.node import DataFolder, FolderOwner, Node, lock_folder
 from espresso.router import make_app
 from espresso.router.guards import is_loopback
 from espresso.storage.location import Location
+from replicator import Conflicts, Links, Receiver, Replicator
 from snapshot import Snapshots, SnapshotService
 
 _SESSION_SECONDS = 4.0
@@ -63,7 +64,7 @@ async def serve(settings: Settings, stopping: Stopping) -> None:
         session = await stack.enter_async_context(aiohttp.ClientSession(connector=connector))
         tasks = await stack.enter_async_context(background())
 
-        view = View(coordinator, identity.datacenter)
+        view = View(coordinator, identity)
         await view.follow(tasks)
         record = NodeRecord(url, settings.zone, settings.roles)
         registration = Registration(view, owner.node, record, owner.folder)
@@ -89,6 +90,10 @@ async def serve(settings: Settings, stopping: Stopping) -> None:
             tasks.start(Housekeeping(gateway, policy, controller.is_elected).run())
         if "snapshot" in settings.roles:
             tasks.start(SnapshotService(view, owner.node, backups, folder.scratch).run())
+        if "replicator" in settings.roles:
+            replicator = Replicator(relay, definitions)
+            node.link_states = replicator.states
+            tasks.start(replicator.run())
         app = make_app(
             gateway,
             definitions,
@@ -98,6 +103,9 @@ async def serve(settings: Settings, stopping: Stopping) -> None:
             other_routes=[
                 *relay.routes(),
                 *Snapshots(gateway, backups, restorer).routes(),
+                *Receiver(gateway, definitions).routes(),
+                *Conflicts(gateway).routes(),
+                *Links(gateway, definitions).routes(),
                 web.get(transport.PATH, peers.accept),
             ],
         )

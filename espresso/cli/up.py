@@ -4,13 +4,16 @@ import asyncio
 import os
 import subprocess
 import sys
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count, permutations
 from pathlib import Path
 
 import click
 
 from espresso.cli.serve import (
+    datacenter_name,
     option,
     stop_on_signals,
     tuning_options,
@@ -18,6 +21,7 @@ from espresso.cli.serve import (
 from espresso.cli.settings import COORDINATOR_FILE, REMOVED_FILE
 from espresso.concurrency import background, gather
 from espresso.model.backoff import backoff
+from espresso.model.errors import SetupError
 
 _STOP_SECONDS = 20.0
 
@@ -79,50 +83,69 @@ class _Child:
             await self.process.wait()
 
 
+def names(text: str) -> list[str]:
+    return list(dict.fromkeys(datacenter_name(name.strip()) for name in text.split(",")))
+
+
 @click.command()
 @option("--data", type=Path, default="espresso-data", metavar="DIR", help="The data folder.")
-@option("--port", type=click.IntRange(1, 65500), default=7400, help="The first node's port.")
+@option("--port", type=click.IntRange(1, 65000), default=7400, help="The first node's port.")
 @option(
     "--nodes",
     type=click.IntRange(1, 32),
-    help="How many nodes to run.  [default: as many as the folder has, or one]",
+    help="How many nodes a cluster has.  [default: as many as the folder has, or one]",
 )
+@option("--datacenters", type=names, metavar="A,B", help="Run a cluster for each, all linked.")
 @tuning_options
-def up(data: Path, port: int, nodes: int | None, **tuning: object) -> None:
+def up(
+    data: Path, port: int, nodes: int | None, datacenters: list[str] | None, **tuning: object
+) -> None:
     """Start a cluster on this machine, and run it until Ctrl-C."""
-    shared = [
-        f"--coordinator={data / COORDINATOR_FILE}",
-        "--supervised",
-        *(
-            _flag(name, value)
-            for name, value in tuning.items()
-            if value is not None and value is not False
-        ),
-    ]
+    if (data / COORDINATOR_FILE).exists():
+        if datacenters:
+            raise SetupError(f"{data} holds a single cluster. Give --datacenters another --data.")
+    elif not datacenters:
+        datacenters = sorted(path.parent.name for path in data.glob(f"*/{COORDINATOR_FILE}"))
+    ports = count(port)
+    clusters = {
+        name: _cluster(data / name, name, nodes, ports, tuning) for name in datacenters or [""]
+    }
+    sys.exit(0 if asyncio.run(_run(clusters)) else 1)
+
+
+def _cluster(
+    data: Path, datacenter: str, nodes: int | None, ports: Iterator[int], tuning: dict[str, object]
+) -> list[_Child]:
+    shared = {**tuning, "coordinator": data / COORDINATOR_FILE, "supervised": True}
+    if datacenter:
+        shared["datacenter"] = datacenter
+        shared["backups"] = tuning["backups"] and f"{tuning['backups']}/{datacenter}"
     children = []
     for index in range(nodes or 1 + len(list(data.glob("node-*/node.json")))):
-        name, listen = f"node-{index + 1}", f"127.0.0.1:{port + index}"
+        name, listen = f"node-{index + 1}", f"127.0.0.1:{next(ports)}"
         # The first node has the folder itself, so `serve --data` opens what `up --data` made.
         folder = data / name if index else data
-        own = [f"--node={name}", f"--listen={listen}", f"--data={folder}"]
-        children.append(_Child(name, f"http://{listen}", folder, own + shared))
-    if not nodes:
-        children = [child for child in children if not child.is_removed] or children
-    sys.exit(0 if asyncio.run(_run(children)) else 1)
+        flags = _flags({"node": name, "listen": listen, "data": folder} | shared)
+        children.append(_Child(f"{datacenter} {name}".strip(), f"http://{listen}", folder, flags))
+    return children if nodes else [child for child in children if not child.is_removed] or children
 
 
-def _flag(name: str, value: object) -> str:
-    flag = f"--{name.replace('_', '-')}"
-    return flag if value is True else f"{flag}={value}"
+def _flags(options: Mapping[str, object]) -> list[str]:
+    return [
+        f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+        for name, value in options.items()
+        if value is not None and value is not False
+    ]
 
 
-async def _run(children: list[_Child]) -> bool:
+async def _run(clusters: dict[str, list[_Child]]) -> bool:
     stopping = stop_on_signals()
-    first, *others = children
+    first, *others = children = [child for cluster in clusters.values() for child in cluster]
     try:
         # The first makes the folder, and finds it in use before the others have touched it.
         if not (await first.start() and all(await gather(child.start() for child in others))):
             return False
+        await gather(_link(clusters, *pair) for pair in permutations(clusters, 2))
         async with background() as tasks:
             for child in children:
                 child.announce()
@@ -131,3 +154,11 @@ async def _run(children: list[_Child]) -> bool:
         return True
     finally:
         await gather(child.stop() for child in children)
+
+
+async def _link(clusters: dict[str, list[_Child]], source: str, target: str) -> None:
+    from espresso.client import Client  # It is slow to load, and one cluster needs no link.
+
+    async with Client(clusters[source][0].url) as client:
+        urls = [child.url for child in clusters[target]]
+        await client.request("PUT", f"/_links/{target}", {"urls": urls})

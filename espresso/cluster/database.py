@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from espresso.cluster.records import DatabaseRecord
+from espresso.query import Indexer
 from espresso.replication import Wanted
 from espresso.schema import Schema, SchemaHistory
 from espresso.schema.catalog import Catalog, Table
@@ -25,10 +26,19 @@ class Database:
                 name,
                 SchemaHistory([schemas[schema] for schema in table.schemas], table.key),
                 table.before_images,
+                table.ttl_seconds,
+                table.indexes,
+                table.search,
+                table.search_index,
             )
             for name, table in record.tables.items()
         )
         self.catalog = Catalog(record.name, tables, record.dropped)
+        self.indexers = {
+            id: Indexer(table)
+            for id, table in self.catalog.by_id.items()
+            if table.indexes or table.search
+        }
 
     def wanted(self, partition: int) -> Wanted:
         return Wanted(self.record.placement[partition], self.min_in_sync)

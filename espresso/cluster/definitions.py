@@ -6,7 +6,7 @@ and is announced to every node before it is answered.
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -23,11 +23,12 @@ from espresso.cluster.records import (
     Seed,
     TableRecord,
 )
+from espresso.cluster.tables import TableSettings, changed_table, new_table
 from espresso.coordination import CoordinatorUnavailable, Create, Delete, Set, Step, StepFailed
 from espresso.model import limits
 from espresso.model.errors import BadRequest, Conflict, DatabaseNotFound, OutcomeUnknown
 from espresso.model.names import require_name
-from espresso.model.partitions import PartitionRecord, random_id
+from espresso.model.partitions import PartitionRecord, new_history
 from espresso.schema import Schema
 
 DEFAULT_PARTITIONS = 12
@@ -43,12 +44,6 @@ class DatabaseSettings(Struct, forbid_unknown_fields=True):
     partitions: Annotated[int, Meta(ge=1, le=limits.PARTITIONS)] | None = None
     replicas: Positive | None = None
     min_in_sync: Positive | None = None
-
-
-class TableSettings(Struct, forbid_unknown_fields=True):
-    key: tuple[str, ...] | None = None
-    schema: Any = None
-    before_images: bool | None = None
 
 
 class TableOutcome(Struct, frozen=True):
@@ -79,27 +74,58 @@ class Definitions:
     ) -> TableOutcome:
         require_name(name, "table")
         schema = None if settings.schema is None else Schema.parse(settings.schema)
-        while True:
-            database = await self._view.fresh(database_name)
-            before = database.record.tables.get(name)
-            if before:
-                table = _changed_table(database, name, settings, schema, force)
-            else:
-                table = _new_table(database, settings, schema)
-            version = table.schemas.index(schema.id) + 1 if schema else len(table.schemas)
-            outcome = TableOutcome(before is None, version, table)
-            if dry_run or table == before:
-                return outcome
-            steps: list[Step] = []
-            if schema and schema.id not in database.schemas:
-                steps.append(_create_schema(database.id, schema))
-            with suppress(StepFailed):
-                await self._change(database, steps, tables={**database.record.tables, name: table})
-                return outcome
+        outcomes = []
 
-    async def delete_table(self, database_name: str, name: str) -> None:
+        def changed(database: Database) -> DatabaseRecord:
+            record = database.record
+            if name in record.tables:
+                table = changed_table(
+                    name, record.tables[name], database.schemas, settings, schema, force
+                )
+            else:
+                table = new_table(record.next_table_id(), settings, schema)
+            version = len(table.schemas) - (table.schemas[::-1].index(schema.id) if schema else 0)
+            outcomes.append(TableOutcome(name not in record.tables, version, table))
+            return (
+                record
+                if dry_run
+                else structs.replace(record, tables={**record.tables, name: table})
+            )
+
+        await self.revise(database_name, changed, {schema.id: schema} if schema else {})
+        return outcomes[-1]
+
+    async def revise(
+        self,
+        name: str,
+        change: Callable[[Database], DatabaseRecord],
+        schemas: Mapping[int, Schema] | None = None,
+    ) -> Database:
+        """`schemas` has any that the changed record adds."""
+        while True:
+            database = await self._view.fresh(name)
+            record = change(database)
+            if record == database.record:
+                return database
+            added = {id for table in record.tables.values() for id in table.schemas}
+            with suppress(StepFailed):
+                for id in added - database.schemas.keys():
+                    await self._store_schema(database.id, (schemas or {})[id])
+                await self._change(database, [], **structs.asdict(record))
+                return self._view.current(database.id)
+
+    async def mark_linked(self, name: str) -> Database:
+        def marked(database: Database) -> DatabaseRecord:
+            names = tuple(sorted({*database.record.datacenters, self._view.datacenter}))
+            return structs.replace(database.record, datacenters=names)
+
+        return await self.revise(name, marked)
+
+    async def delete_table(self, database_name: str, name: str, *, force: bool) -> None:
         while True:
             database = await self._view.fresh(database_name)
+            database.catalog.named(name)
+            await self._require_unlinked(database, force)
             dropped = {**database.record.dropped, database.catalog.named(name).id: name}
             tables = {key: table for key, table in database.record.tables.items() if key != name}
             kept = {schema for table in tables.values() for schema in table.schemas}
@@ -110,9 +136,10 @@ class Definitions:
             with suppress(StepFailed):
                 return await self._change(database, steps, tables=tables, dropped=dropped)
 
-    async def delete_database(self, name: str) -> None:
+    async def delete_database(self, name: str, *, force: bool) -> None:
         while True:
             database = await self._view.fresh(name)
+            await self._require_unlinked(database, force)
             paths = [
                 records.name_path(name),
                 *(records.schema_path(database.id, schema) for schema in database.schemas),
@@ -132,15 +159,21 @@ class Definitions:
         self, name: str, old: Database, seeds: Sequence[Seed], replicas: int | None
     ) -> None:
         """Returns once every partition is loaded. The cluster may be smaller than the old one."""
+        await self._view.catch_up_on_nodes()
         replicas = replicas or min(old.record.replicas, len(self._view.storage_nodes())) or 1
         min_in_sync = old.record.min_in_sync and min(old.record.min_in_sync, replicas)
         record = structs.replace(
-            old.record, name=name, replicas=replicas, min_in_sync=min_in_sync, is_restored=True
+            old.record,
+            name=name,
+            replicas=replicas,
+            min_in_sync=min_in_sync,
+            is_restored=True,
+            inbound=(),
         )
         id = secrets.token_hex(8)
         # These may be too much for one commit, and mean nothing until the database exists.
         for schema in old.schemas.values():
-            await self._commit([_create_schema(id, schema)])
+            await self._store_schema(id, schema)
         for partition, seed in enumerate(seeds):
             seeded = records.pack(PartitionBackups(seed=seed))
             await self._commit([Create(records.backups_path(id, partition), seeded)])
@@ -157,13 +190,14 @@ class Definitions:
             lambda: self._is_in_sync(id, old.partitions, 1) or problem() or id in self._view.deleted
         )
         if cause := problem():
-            await self.delete_database(name)
+            await self.delete_database(name, force=True)
             raise Conflict(f"Nothing was restored. {cause}")
         await self._view.until(
             lambda: self._is_in_sync(id, old.partitions, replicas), _SETTLE_SECONDS
         )
 
     async def _create_database(self, name: str, settings: DatabaseSettings) -> Database:
+        await self._view.catch_up_on_nodes()
         nodes = len(self._view.storage_nodes())
         default = min(nodes, DEFAULT_REPLICAS) if self._is_embedded else DEFAULT_REPLICAS
         replicas = settings.replicas or default or 1
@@ -181,13 +215,15 @@ class Definitions:
         zones = {node: record.zone for node, record in self._view.storage_nodes().items()}
         others = [database.record.placement for database in self._view.databases.values()]
         placement = place(unplaced.placement, unplaced.replicas, zones, others)
+        datacenter = self._view.datacenter
         record = structs.replace(unplaced, placement=placement, nodes=tuple(sorted(zones)))
         await self._commit(
             [
                 Create(records.name_path(record.name), records.pack(id)),
                 *(
                     Create(
-                        records.partition_path(id, p), records.pack(PartitionRecord(random_id()))
+                        records.partition_path(id, p),
+                        records.pack(PartitionRecord(new_history(datacenter))),
                     )
                     for p in range(len(placement))
                 ),
@@ -207,11 +243,32 @@ class Definitions:
         replicas = settings.replicas or before.replicas
         min_in_sync = settings.min_in_sync or before.min_in_sync
         if replicas > before.replicas:
+            await self._view.catch_up_on_nodes()
             self._require_nodes(replicas)
         _require_reachable_minimum(min_in_sync, replicas)
         if (replicas, min_in_sync) != (before.replicas, before.min_in_sync):
             await self._change(database, [], replicas=replicas, min_in_sync=min_in_sync)
         return self._view.current(database.id)
+
+    async def _require_unlinked(self, database: Database, force: bool) -> None:
+        stored = await self._view.coordinator.list(records.LINKS)
+        links = [
+            f"the link '{name}'"
+            for name, link in sorted(stored.items())
+            if records.unpack(link.data, records.LinkRecord).carries(database.name)
+        ] + [f"the inbound link '{name}'" for name in database.record.inbound]
+        if links and not force:
+            raise Conflict(
+                f"'{database.name}' is part of {' and '.join(links)}, and a drop does not cross "
+                "links. Delete those first. force=true drops it here all the same, and an inbound "
+                "link then fills it again."
+            )
+
+    async def _store_schema(self, database: str, schema: Schema) -> None:
+        """One by one, as several may be too much for a commit. Unused, one does no harm."""
+        path = records.schema_path(database, schema.id)
+        with suppress(StepFailed):
+            await self._commit([Create(path, records.pack(schema.definition))])
 
     def _require_nodes(self, replicas: int) -> None:
         nodes = len(self._view.storage_nodes())
@@ -240,10 +297,6 @@ class Definitions:
             ) from error
 
 
-def _create_schema(database: str, schema: Schema) -> Create:
-    return Create(records.schema_path(database, schema.id), records.pack(schema.definition))
-
-
 def _name_taken(name: str) -> Conflict:
     return Conflict(
         f"The database '{name}' exists, and a restore never overwrites. Choose another name."
@@ -255,28 +308,3 @@ def _require_reachable_minimum(min_in_sync: int | None, replicas: int) -> None:
         raise BadRequest(
             f"min_in_sync is {min_in_sync}, which {replicas} replica(s) can never meet. Lower it."
         )
-
-
-def _new_table(database: Database, settings: TableSettings, schema: Schema | None) -> TableRecord:
-    if schema is None or settings.key is None:
-        raise BadRequest('A new table needs both "key" and "schema".')
-    schema.key_shape(settings.key)
-    id = max([0, *database.catalog.by_id, *database.record.dropped]) + 1
-    return TableRecord(id, settings.key, (schema.id,), bool(settings.before_images))
-
-
-def _changed_table(
-    database: Database, name: str, settings: TableSettings, schema: Schema | None, force: bool
-) -> TableRecord:
-    table = database.record.tables[name]
-    if settings.key not in (None, table.key):
-        raise Conflict(
-            f"The key of '{name}' is ({', '.join(table.key)}), and that cannot change. "
-            "Create another table and import an export of this one."
-        )
-    if schema and schema.id not in table.schemas:
-        database.catalog.named(name).schemas.check_next(schema, force=force)
-        table = structs.replace(table, schemas=(*table.schemas, schema.id))
-    if settings.before_images is not None:
-        table = structs.replace(table, before_images=settings.before_images)
-    return table

@@ -23,8 +23,6 @@ from espresso.cluster.requests import (
     Records,
     Refresh,
     Request,
-    Scan,
-    Scanned,
     Source,
     Write,
 )
@@ -116,34 +114,15 @@ class Gateway:
             assert first_error is not None
             await hold.pause(partition, first_error)
 
-    async def scan(
-        self,
-        database: Database,
-        partitions: Sequence[int],
-        table: int,
-        keys: tuple[bytes, bytes],
-        *,
-        reverse: bool,
-        limit: int,
-        eventual: bool,
-    ) -> list[Scanned]:
-        """One page from each node that has some of the partitions."""
-        source: Source = "any" if eventual else "master"
-
-        def request(share: list[int]) -> Scan:
-            return Scan(database.id, database.revision, share, table, keys, reverse, limit, source)
-
-        return await self._scatter(database, partitions, request, eventual)
-
     async def heads(self, database: Database, partitions: Sequence[int]) -> dict[int, Head]:
-        shares = await self._scatter(
+        shares = await self.scatter(
             database, partitions, lambda share: Heads(database.id, database.revision, share)
         )
         return {partition: head for share in shares for partition, head in share.items()}
 
     async def read_log(self, database: Database, partition: int, after: Position) -> list[Entry]:
         request = ReadLog(database.id, database.revision, {partition: after}, _LOG_SECONDS)
-        (entries,) = await self._scatter(database, [partition], lambda _: request)
+        (entries,) = await self.scatter(database, [partition], lambda _: request)
         found: list[Entry] = entries.get(partition, [])
         return found
 
@@ -153,7 +132,7 @@ class Gateway:
         def request(share: list[int]) -> Backlogs:
             return Backlogs(database.id, database.revision, {p: after[p] for p in share})
 
-        shares = await self._scatter(database, list(after), request)
+        shares = await self.scatter(database, list(after), request)
         return {partition: backlog for share in shares for partition, backlog in share.items()}
 
     def by_node(
@@ -193,13 +172,14 @@ class Gateway:
         if not nodes:
             yield None, "any"
 
-    async def _scatter(
+    async def scatter(
         self,
         database: Database,
         partitions: Sequence[int],
         request: Callable[[list[int]], Request],
         eventual: bool = False,
     ) -> list[Any]:
+        """One answer from each node that has some of the partitions."""
         hold = _Hold(self, database)
         answers: list[Any] = []
         failures: dict[int, NotReady] = {}

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -126,7 +127,7 @@ class Housekeeping:
             )
 
     async def _tidy(self) -> None:
-        """Removes what deleted databases have left in the coordinator."""
+        """Removes what deleted databases and links have left in the coordinator."""
         deleted = self._view.deleted.keys() - self._tidied
         for folder in records.PER_DATABASE if deleted else ():
             names = await self._view.coordinator.list(folder)
@@ -134,6 +135,19 @@ class Housekeeping:
             for start in range(0, len(steps), _DELETES_PER_COMMIT):
                 await self._view.coordinator.commit(steps[start : start + _DELETES_PER_COMMIT])
         self._tidied |= deleted
+        links = {link.id for link in self._view.links.values()}
+        for job, assignment in list(self._view.assignments.items()):
+            _, kind, name = job.split("-", 2)
+            if kind == "link" and name not in links and not assignment.members:
+                await self._forget_link_job(job, name)
+
+    async def _forget_link_job(self, job: str, id: str) -> None:
+        coordinator = self._view.coordinator
+        stored = await coordinator.list(records.LINKS)
+        if all(records.unpack(s.data, records.LinkRecord).id != id for s in stored.values()):
+            for folder in (records.CHECKPOINTS, records.ASSIGNMENTS):
+                with suppress(StepFailed):
+                    await coordinator.commit([Delete(f"{folder}/{job}")])
 
 
 def _expire_backups(location: Location, folder: str, before: datetime, announced: set[str]) -> None:

@@ -15,7 +15,7 @@ from espresso.cluster.requests import Checksum, Drain, HandOver, Pin, Report, St
 from espresso.coordination import Set, StepFailed
 from espresso.model import limits
 from espresso.model.errors import BadRequest, Conflict, NotFound, NotReady, Unavailable
-from espresso.model.partitions import Member, PartitionRecord, random_id
+from espresso.model.partitions import Member, PartitionRecord, new_history
 
 _VERIFY_ATTEMPTS = 5
 
@@ -177,7 +177,10 @@ class Operations:
             raise Conflict(f"{', '.join(running)} may still be running. Stop it first.")
         member = present[to]
         forced = record.changed(
-            history=random_id(), generation=record.generation + 1, master=member, in_sync=(member,)
+            history=new_history(self._view.datacenter),
+            generation=record.generation + 1,
+            master=member,
+            in_sync=(member,),
         )
         try:
             await self._view.coordinator.commit(

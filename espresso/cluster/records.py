@@ -1,8 +1,8 @@
 """The records in the coordinator, and their paths. Each is JSON, under a format number."""
 
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from msgspec import Raw, Struct, json
+from msgspec import Meta, Raw, Struct, json
 
 from espresso.coordination import Set
 from espresso.model.formats import require_format
@@ -22,10 +22,14 @@ ROUNDS = "rounds"
 MEMBERS = "members"
 ASSIGNMENTS = "assignments"
 CHECKPOINTS = "checkpoints"
+LINKS = "links"
 PER_DATABASE = (BACKUPS, ROUNDS, ASSIGNMENTS, CHECKPOINTS)
 """Folders whose names start with a database's id, and are tidied some time after its deletion."""
 
+EVERY_DATABASE = "*"
+
 Record = TypeVar("Record")
+Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 Placement = tuple[tuple[str, ...], ...]
 """For each partition, the nodes that should hold it. The preferred master comes first."""
 
@@ -64,6 +68,12 @@ class TableRecord(Struct, frozen=True):
     key: tuple[str, ...]
     schemas: tuple[int, ...]
     before_images: bool = False
+    ttl_seconds: int | None = None
+    indexes: dict[str, int] = {}
+    """Each indexed field, and its index's id."""
+    search: tuple[str, ...] = ()
+    search_index: int = 0
+    last_index: int = 0
 
 
 class DatabaseRecord(Struct, frozen=True):
@@ -77,10 +87,17 @@ class DatabaseRecord(Struct, frozen=True):
     """Those that the placement was made for. While they stay the same, it stays as it is."""
     tables: dict[str, TableRecord] = {}
     dropped: dict[int, str] = {}
+    datacenters: tuple[str, ...] = ()
+    """Those that it has ever been linked with, and its own. If any, tombstones stay for good."""
+    inbound: tuple[str, ...] = ()
+    """The links that lead here, as far as their sources have said."""
     is_restored: bool = False
     """Its partitions start from their seeds, not empty."""
     is_deleted: bool = False
     """A node erases its data on reading this, and never because a record seems to be missing."""
+
+    def next_table_id(self) -> int:
+        return max([0, *(table.id for table in self.tables.values()), *self.dropped]) + 1
 
 
 class Backup(Struct, frozen=True):
@@ -151,6 +168,39 @@ class Assignment(Struct, frozen=True):
     members: tuple[str, ...]
     owners: dict[int, tuple[str, int]]
     """Each partition's member, and its epoch: the version at which it went to that member."""
+
+
+class BreakerSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    failures: Annotated[int, Meta(ge=1)] = 5
+    """In a row."""
+    window: Annotated[int, Meta(ge=1, le=1000)] = 20
+    failure_rate: Annotated[float, Meta(gt=0, le=1)] = 0.5
+    open_seconds: Seconds = 1.0
+    max_open_seconds: Seconds = 30.0
+    timeout_seconds: Seconds = 5.0
+
+    def __post_init__(self) -> None:
+        if self.open_seconds > self.max_open_seconds:
+            raise ValueError("open_seconds is above max_open_seconds")
+
+
+class LinkRecord(Struct, frozen=True):
+    id: str
+    """Random, so that a new link of an old name starts afresh."""
+    urls: tuple[str, ...]
+    databases: tuple[str, ...]
+    token: str | None = None
+    breaker: BreakerSettings = BreakerSettings()
+
+    def __repr__(self) -> str:
+        return f"<link {self.id}>"  # Never the token.
+
+    def carries(self, database: str) -> bool:
+        return database in self.databases or EVERY_DATABASE in self.databases
+
+
+def link_path(name: str) -> str:
+    return f"{LINKS}/{name}"
 
 
 def node_path(name: str) -> str:

@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from espresso.model.entries import Entry, Row
 from espresso.model.partitions import Head, PartitionRecord, Position
+from espresso.query import Query
 from espresso.replication import Message
-from espresso.storage import Page
 from espresso.writes import Result, WriteBatch
 
 Source = Literal["master", "confirmed", "any"]
@@ -29,7 +29,18 @@ class Found(Struct, array_like=True, frozen=True, gc=False):
 class Scanned(Struct, array_like=True, frozen=True):
     scn: int
     """Of the first partition."""
-    page: Page
+    found: list[tuple[bytes, Row]]
+    """Each row after its place in the order."""
+    reached: bytes | None
+    """The place through which the node has looked; None if to the end."""
+    index: str | None
+
+
+class IndexProgress(Struct, frozen=True):
+    replicas: int
+    done: float
+    """In replicas."""
+    unready: set[int]
 
 
 class Status(Struct, frozen=True):
@@ -43,6 +54,22 @@ class Backlog(Struct, frozen=True):
     transactions: int
     oldest: int | None
     """The time of the first."""
+
+
+class LinkProgress(Struct, frozen=True):
+    reached: dict[int, Position | None]
+    moved_at: float
+
+
+class LinkState(Struct, frozen=True):
+    """One replicator instance's part in a link."""
+
+    breaker: str
+    refused: int
+    transitions: int
+    error: str | None
+    progress: dict[str, LinkProgress]
+    """By database."""
 
 
 class Checksum(Struct, frozen=True):
@@ -81,10 +108,18 @@ class Scan(_DatabaseRequest, frozen=True):
     reply: ClassVar[Any] = Scanned
     partitions: list[int]
     table: int
-    keys: tuple[bytes, bytes]
+    prefix: bytes
+    query: Query
+    after: bytes | None
     reverse: bool
     limit: int
+    places_only: bool
     source: Source
+
+
+class IndexReport(_DatabaseRequest, frozen=True):
+    reply: ClassVar[Any] = IndexProgress
+    table: int
 
 
 class Heads(_DatabaseRequest, frozen=True):
@@ -145,6 +180,10 @@ class Report(_Request, frozen=True):
     reply: ClassVar[Any] = Status
 
 
+class LinkReport(_Request, frozen=True):
+    reply: ClassVar[Any] = dict[str, LinkState]
+
+
 class Drain(_Request, frozen=True):
     reply: ClassVar[Any] = dict[str, list[int]]
     draining: bool
@@ -155,6 +194,7 @@ Request = (
     | Write
     | Read
     | Scan
+    | IndexReport
     | Heads
     | ReadLog
     | Hold
@@ -164,5 +204,6 @@ Request = (
     | Pin
     | Sum
     | Report
+    | LinkReport
     | Drain
 )

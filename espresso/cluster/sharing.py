@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from espresso.cluster import records
-from espresso.cluster.records import MemberRecord
+from espresso.cluster.records import LinkRecord, MemberRecord
 from espresso.cluster.view import View
 from espresso.concurrency import background, wait
 from espresso.coordination import CoordinatorUnavailable, Create, Delete, StepFailed
@@ -33,6 +33,10 @@ class Seat:
 
 def job_name(database: str, kind: str, name: str = "") -> str:
     return f"{database}-{kind}-{name}"
+
+
+def link_job(database: str, link: LinkRecord) -> str:
+    return job_name(database, "link", link.id)
 
 
 @asynccontextmanager

@@ -22,9 +22,9 @@ Changes = Mapping[str, Stored | None]
 
 
 class View:
-    def __init__(self, coordinator: Coordinator, datacenter: str) -> None:
+    def __init__(self, coordinator: Coordinator, identity: records.Identity) -> None:
         self.coordinator = coordinator
-        self.datacenter = datacenter
+        self.cluster, self.datacenter = identity.cluster, identity.datacenter
         self.changed = Signal()
         self.controller: ControllerRecord | None = None
         self.nodes: dict[str, NodeRecord] = {}
@@ -39,6 +39,7 @@ class View:
         self.backups_changed = Signal()
         self.members: dict[str, records.MemberRecord] = {}
         self.assignments: dict[str, records.Assignment] = {}
+        self.links: dict[str, records.LinkRecord] = {}
         self.seats: set[str] = set()
         """The members that this process is."""
         self._ids: dict[str, str] = {}
@@ -51,6 +52,7 @@ class View:
             records.LIVE: _mirror(self.live, LiveRecord),
             records.BACKUPS: _mirror(self.backups, records.PartitionBackups, self.backups_changed),
             records.ROUNDS: _mirror(self.rounds, records.BackupRound, self.backups_changed),
+            records.LINKS: _mirror(self.links, records.LinkRecord),
             records.MEMBERS: _mirror(self.members, records.MemberRecord),
             records.ASSIGNMENTS: _mirror(self.assignments, records.Assignment),
             records.DATABASES: self._on_databases,
@@ -69,6 +71,11 @@ class View:
                 while not condition():
                     await self.changed.wait()
         return bool(condition())
+
+    async def catch_up_on_nodes(self) -> None:
+        """For decisions that must count a node that has only just started."""
+        live = await self.coordinator.list(records.LIVE)
+        await self.until(lambda: live.keys() <= self.live.keys() & self.nodes.keys(), 1.0)
 
     def has_role(self, role: str) -> bool:
         return any(role in node.roles for name, node in self.nodes.items() if name in self.live)

@@ -3,6 +3,9 @@
 An entry holds results, not requests, so applying it decides nothing and reads no clock.
 """
 
+from datetime import UTC, datetime, timedelta
+from enum import IntEnum
+
 from msgspec import Struct
 
 # System tables have negative ids, and replicate as any other table does.
@@ -10,8 +13,11 @@ ANSWERS = -1
 """What a write with an idempotency key was answered."""
 DROPS = -2
 """One row for each dropped table, which gives the drop its place in the stream."""
+CONFLICTS = -3
+"""Writes that lost to a concurrent one. A key starts with the `table_key` of the loser's table."""
 
 _OVERHEAD_BYTES = 300
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Row(Struct, array_like=True, frozen=True, gc=False):
@@ -33,9 +39,28 @@ class Row(Struct, array_like=True, frozen=True, gc=False):
         return _OVERHEAD_BYTES + len(self.key) + len(self.body or b"")
 
 
+class Audience(IntEnum):
+    ALL = 0
+    LINKS = 1
+    """The version has changed, and the document has not."""
+    CONSUMERS = 2
+    """An expiry, which each datacenter carries out by itself."""
+
+
 class Change(Struct, array_like=True, frozen=True, gc=False):
     row: Row
     before: Row | None = None
+    audience: Audience = Audience.ALL
+    is_copy: bool = False
+    """The row is exactly as it came from the entry's origin."""
+
+    @property
+    def is_for_consumers(self) -> bool:
+        return self.audience is not Audience.LINKS
+
+    @property
+    def is_for_links(self) -> bool:
+        return self.audience is not Audience.CONSUMERS
 
     @property
     def size(self) -> int:
@@ -49,8 +74,9 @@ class Entry(Struct, array_like=True, frozen=True, gc=False):
     previous: int
     time: int
     origin: int = 0
-    """The history in which the changes were first made."""
+    """This partition's history, or that of the one that sent the changes over a link."""
     datacenter: str = ""
+    """Where the changes were first made."""
     changes: tuple[Change, ...] = ()
 
     @property
@@ -61,9 +87,18 @@ class Entry(Struct, array_like=True, frozen=True, gc=False):
         return size
 
 
-def drop_key(table: int) -> bytes:
+def moment(time: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=time)
+
+
+def table_key(table: int) -> bytes:
     return table.to_bytes(8)
 
 
 def dropped_table(row: Row) -> int:
     return int.from_bytes(row.key)
+
+
+def is_of_table(row: Row, table: int) -> bool:
+    """Whether the row holds a document of the table, or one that lost a conflict there."""
+    return row.table == table or (row.table == CONFLICTS and row.key.startswith(table_key(table)))

@@ -76,6 +76,10 @@ class InvalidKey(BadRequest):
     code = "invalid_key"
 
 
+class InvalidQuery(BadRequest):
+    code = "invalid_query"
+
+
 class InvalidCursor(BadRequest):
     code = "invalid_cursor"
 

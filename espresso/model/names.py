@@ -5,6 +5,9 @@ import re
 from espresso.model.errors import BadRequest
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
+_BASE_URL = re.compile(
+    r"https?://(\[[0-9a-fA-F:]+\]|[\w.-]{1,253})(:[0-9]{1,5})?(/[\w.~-]+){0,8}/?", re.ASCII
+)
 
 
 def is_name(text: str) -> bool:
@@ -18,3 +21,10 @@ def require_name(text: str, what: str) -> str:
             "ASCII letters, digits, hyphens and underscores."
         )
     return text
+
+
+def require_base_url(text: str) -> str:
+    if not _BASE_URL.fullmatch(text):
+        shown = text.rpartition("@")[2]  # Without any password.
+        raise BadRequest(f"{shown!r:.80} is not the URL of a node, such as http://127.0.0.1:7400.")
+    return text.rstrip("/")

@@ -1,9 +1,13 @@
 """The one record per partition on which all safety rests. It changes only by compare-and-set."""
 
 import secrets
+import zlib
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct, structs
+
+_RANDOM_BITS, _MARK_BITS = 47, 16
 
 
 class Member(Struct, array_like=True, frozen=True, order=True):
@@ -55,3 +59,16 @@ class Head(Struct, array_like=True, frozen=True, gc=False):
 def random_id() -> int:
     """An id that fits SQLite's signed integers."""
     return secrets.randbits(63)
+
+
+def new_history(datacenter: str) -> int:
+    """Random, under a mark of its datacenter, so that a version can say where it was written."""
+    return _mark(datacenter) << _RANDOM_BITS | secrets.randbits(_RANDOM_BITS)
+
+
+def datacenter_of(history: int, known: Iterable[str]) -> str | None:
+    return next((name for name in known if _mark(name) == history >> _RANDOM_BITS), None)
+
+
+def _mark(datacenter: str) -> int:
+    return zlib.crc32(datacenter.encode()) % (1 << _MARK_BITS)

@@ -2,24 +2,48 @@
 
 It is stored as 16-byte pairs of time and origin, greatest first. The first pair is the write that
 the document shows, and so gives the ETag and Last-Modified. Times are microseconds since 1970.
+An origin is a partition's history.
 """
 
 _TIME, _PAIR = 8, 16
 
 
 def next_version(stored: bytes, time: int, origin: int) -> bytes:
-    """The version after a local write at `time`, which must be above every time in `stored`."""
-    name = origin.to_bytes(_PAIR - _TIME)
-    version = time.to_bytes(_TIME) + name
-    for start in range(0, len(stored), _PAIR):
-        if stored[start + _TIME : start + _PAIR] != name:
-            version += stored[start : start + _PAIR]
-    return version
+    """The version after a local write, which takes a time above every entry."""
+    pair = max(time, time_of(stored) + 1).to_bytes(_TIME) + origin.to_bytes(_PAIR - _TIME)
+    return merged(pair, stored) if stored else pair
+
+
+def merged(one: bytes, other: bytes) -> bytes:
+    newest = {pair[_TIME:]: pair for pair in sorted(_pairs(one + other))}
+    return b"".join(sorted(newest.values(), reverse=True))
+
+
+def covers(version: bytes, other: bytes) -> bool:
+    """Whether `version` has seen every write that `other` has."""
+    return merged(version, other) == version
+
+
+def last_write(version: bytes) -> bytes:
+    """As a version of one entry. Of two, the greater wins in every datacenter."""
+    return version[:_PAIR]
+
+
+def is_version(data: bytes) -> bool:
+    return bool(data) and len(data) % _PAIR == 0 and merged(data, b"") == data
 
 
 def time_of(version: bytes) -> int:
     return int.from_bytes(version[:_TIME])
 
 
+def origin_of(version: bytes) -> int:
+    return int.from_bytes(version[_TIME:_PAIR])
+
+
 def etag_of(version: bytes) -> str:
     return f'"{version[:_PAIR].hex()}"'
+
+
+def _pairs(version: bytes) -> list[bytes]:
+    return [version[start : start + _PAIR] for start in range(0, len(version), _PAIR)]

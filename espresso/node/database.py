@@ -55,6 +55,7 @@ class HostedDatabase:
 
     def reconcile(self, database: Database) -> None:
         is_revised, self._revision = database.revision != self._revision, database.revision
+        self.shelf.keeps_tombstones = bool(database.record.datacenters)
         for partition in range(database.partitions):
             record = self._resources.view.partitions.get((database.id, partition))
             hosted = self.replicas.get(partition)
@@ -78,9 +79,11 @@ class HostedDatabase:
             hosted.replica.history = stored.history
             self.replicas[partition] = hosted
             self.needs_sweeping.fire()
+            self.shelf.needs_indexing.fire()
         if partition in self.replicas:
             hosted = self.replicas[partition]
             if self._keeps(hosted, record, name in wanted.nodes):
+                hosted.retarget_indexes(database)
                 hosted.tell(hosted.replica.on_record, record, wanted)
                 return
             self._discard(hosted)

@@ -7,11 +7,13 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
+from espresso.cluster.database import Database
 from espresso.cluster.requests import Replicate
 from espresso.concurrency import Background, Signal
 from espresso.model import limits
 from espresso.model.entries import Entry, Row
 from espresso.model.partitions import Member, PartitionRecord
+from espresso.node.indexing import ReplicaIndexes
 from espresso.node.resources import Resources
 from espresso.replication import Log, LogWrite, Message, Replica, Wanted
 from espresso.storage import Store, StoredReplica, steps
@@ -35,6 +37,7 @@ class Shelf:
     to_reload: set[int] = field(default_factory=set)
     """Partitions whose replicas are too far behind for the master's log."""
     keeps_tombstones: bool = False
+    needs_indexing: Signal = field(default_factory=Signal)
     apply_timer: asyncio.TimerHandle | None = None
 
     def apply_all(self) -> None:
@@ -60,6 +63,9 @@ class HostedReplica:
         self.drops_logged = (0, 0)
         """The generation in which this was master, and how many drops its log then held."""
         self.horizon = stored.horizon
+        self.indexes = ReplicaIndexes(
+            self.id, stored.builds, shelf.store, shelf.needs_indexing.fire
+        )
         self.holds = {holder: (scn, float(until)) for holder, scn, until in stored.holds}
         self._loop = asyncio.get_running_loop()
         self._alarm: asyncio.TimerHandle | None = None
@@ -107,7 +113,15 @@ class HostedReplica:
             size = sum(entry.size for entry in entries)
             done = partial(self._on_applied, entries[-1].scn)
             work = steps.apply(self.id, entries, keep_tombstones=self.shelf.keeps_tombstones)
+            database = self.resources.view.databases.get(self.shelf.database)
+            if database and (database.indexers or self.indexes.builds):
+                work += self.indexes.steps_for(database, entries)
             self.shelf.store.submit(work, size, done)
+
+    def retarget_indexes(self, database: Database) -> None:
+        is_idle = self.log.applied == self.log.committed
+        if work := self.indexes.retarget(database, is_idle=is_idle):
+            self.shelf.store.submit(work, 0, lambda: None)
 
     async def apply_committed(self) -> None:
         """Returns once the rows hold all that is committed now, or the replica is closed."""

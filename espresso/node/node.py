@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from typing import Any
 
 from espresso.cluster import requests
@@ -13,10 +14,11 @@ from espresso.cluster.updates import RecordUpdates
 from espresso.cluster.view import View
 from espresso.concurrency import Background, Signal, background
 from espresso.model.errors import NotReady
-from espresso.node import reading, trimming, verifying, writing
+from espresso.node import building, reading, trimming, verifying, writing
 from espresso.node.backing_up import back_up
 from espresso.node.database import HostedDatabase, overlay_bytes
 from espresso.node.draining import hand_over_all
+from espresso.node.expiring import expire
 from espresso.node.folder import DataFolder
 from espresso.node.hosted import Shelf
 from espresso.node.resources import Resources
@@ -43,6 +45,8 @@ class Node:
     ) -> None:
         self.databases: dict[str, HostedDatabase] = {}
         self.peers_changed = Signal()
+        self.link_states: Callable[[], dict[str, requests.LinkState]] = dict
+        """Set by the replicator role, if this process has it."""
         self._folder = folder
         self._view = view
         self._peers = peers
@@ -98,6 +102,8 @@ class Node:
         if isinstance(request, requests.Report):
             replicas = {id: here.identities() for id, here in self.databases.items()}
             return requests.Status(sorted(self._peers.down), replicas)
+        if isinstance(request, requests.LinkReport):
+            return self.link_states()
         if isinstance(request, requests.Drain):
             return await self.drain(request.draining)
         database = await self._view.at_least(request.database, request.revision)
@@ -110,9 +116,13 @@ class Node:
             case requests.ReadLog():
                 return await reading.read_log(self._hosted(database), request)
             case requests.Scan():
-                return await reading.scan(self._hosted(database), request)
+                return await reading.scan(self._hosted(database), database, request)
             case requests.Heads():
                 return await reading.heads(self._hosted(database), request)
+            case requests.IndexReport():
+                indexer = database.indexers.get(request.table)
+                ids = indexer.ids if indexer else frozenset()
+                return building.progress(self._hosted(database), request.table, ids)
             case requests.Hold():
                 return trimming.hold(self._hosted(database), request.holder, request.scns)
             case requests.Backlogs():
@@ -185,6 +195,8 @@ class Node:
                 self._view.changed.fire()
                 tasks.start(sweep(here, self._resources))
                 tasks.start(trimming.trim(here, self._resources.log_retention))
+                tasks.start(building.build_indexes(here, self._resources))
+                tasks.start(expire(here))
                 tasks.start(back_up(here, self._resources))
                 while database.id not in self._view.deleted:
                     await self._view.changed.wait()

@@ -1,20 +1,21 @@
 """Answers reads, lists and streams from committed data alone, once it is known to be current."""
 
 from collections.abc import Sequence
-from time import monotonic
+from time import monotonic, time_ns
 
+from espresso.cluster.database import Database
 from espresso.cluster.requests import Backlog, Backlogs, Found, Heads, Read, ReadLog, Scan, Scanned
 from espresso.concurrency import wait
 from espresso.model import limits
-from espresso.model.entries import Entry
+from espresso.model.entries import Entry, Row
 from espresso.model.errors import HistoryChanged, NotReady, history_gone
 from espresso.model.partitions import Head, Position
 from espresso.model.scn import describe_scn
 from espresso.node.database import HostedDatabase
 from espresso.node.hosted import HostedReplica
+from espresso.node.querying import Finder
 from espresso.node.writing import master_of, outcome
 
-_PAGE_BYTES = 4 * limits.MIB
 _LOG_BYTES = 512 * limits.KIB
 
 
@@ -29,16 +30,18 @@ async def read(database: HostedDatabase, request: Read) -> Found:
         _require_in_sync(hosted)
     _require_open(hosted)
     # No await: the keys are read at one SCN.
-    rows, size = [], 0
+    rows: list[Row | None] = []
+    size, now = 0, time_ns() // 1000
     for table, key in request.keys:
-        rows.append(row := hosted.committed_row(table, key))
+        row = hosted.committed_row(table, key)
+        rows.append(row := row if row and row.is_live(now) else None)
         size += len(row.body or b"") if row else 0
         if size > limits.BULK_BYTES:
             raise limits.too_many_documents()
     return Found(hosted.log.committed, rows)
 
 
-async def scan(database: HostedDatabase, request: Scan) -> Scanned:
+async def scan(database: HostedDatabase, definition: Database, request: Scan) -> Scanned:
     replicas = [database.replica(partition) for partition in request.partitions]
     if request.source == "master":
         await _confirm_masters(replicas)
@@ -48,17 +51,10 @@ async def scan(database: HostedDatabase, request: Scan) -> Scanned:
     scn = replicas[0].log.committed
     for hosted in replicas:
         await hosted.apply_committed()
-    page = await database.shelf.store.reader.page(
-        [hosted.id for hosted in replicas],
-        request.table,
-        request.keys,
-        reverse=request.reverse,
-        limit=request.limit,
-        most_bytes=_PAGE_BYTES,
-    )
+    scanned = await Finder(definition, replicas, request).page(scn)
     for hosted in replicas:
         _require_open(hosted)
-    return Scanned(scn, page)
+    return scanned
 
 
 async def heads(database: HostedDatabase, request: Heads) -> dict[int, Head]:

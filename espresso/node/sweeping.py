@@ -4,7 +4,7 @@ from msgspec import structs
 
 from espresso.concurrency import wait
 from espresso.model import limits
-from espresso.model.entries import DROPS, drop_key
+from espresso.model.entries import DROPS, is_of_table, table_key
 from espresso.node.database import HostedDatabase
 from espresso.node.hosted import HostedReplica
 from espresso.node.resources import Resources
@@ -39,7 +39,7 @@ async def _sweep_tables(database: HostedDatabase, resources: Resources) -> bool:
         erased = await database.shelf.store.reader.erased_tables(hosted.id)
         for table in definition.catalog.dropped.keys() - erased:
             # Once the drop is applied, nothing more of the table can arrive.
-            if hosted.stored_row(DROPS, drop_key(table)):
+            if hosted.stored_row(DROPS, table_key(table)):
                 await _erase(hosted, table)
             else:
                 is_done = False
@@ -55,7 +55,7 @@ async def _erase(hosted: HostedReplica, table: int) -> None:
             [
                 steps.rewrite(hosted.id, structs.replace(entry, changes=kept))
                 for entry in entries
-                if (kept := tuple(c for c in entry.changes if c.row.table != table))
+                if (kept := tuple(c for c in entry.changes if not is_of_table(c.row, table)))
                 != entry.changes
             ]
         )

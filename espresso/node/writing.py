@@ -9,9 +9,10 @@ from espresso.model.errors import DiskFull, NotReady, OutcomeUnknown, Overloaded
 from espresso.node.hosted import HostedReplica
 from espresso.replication import Master
 from espresso.replication.waiters import Done
-from espresso.writes import Context, Result, WriteBatch, decide, decide_drops
+from espresso.writes import Context, Result, Source, WriteBatch, decide, decide_drops
 
 _ROOM_SECONDS = 5.0
+_MAKING_ROOM = ("delete", "check", "expire", "dismiss")
 
 
 async def write(hosted: HostedReplica, batch: WriteBatch) -> list[Result]:
@@ -30,7 +31,8 @@ async def write(hosted: HostedReplica, batch: WriteBatch) -> list[Result]:
         )
     decision = decide(batch, _Rows(hosted), _context(hosted))
     if decision.changes:
-        master.append(decision.changes, decision.time, hosted.resources.view.datacenter)
+        source = batch.source or Source(hosted.replica.history, hosted.resources.view.datacenter)
+        master.append(decision.changes, decision.time, source.datacenter, source.origin)
         if not await outcome(master.when_committed):
             raise OutcomeUnknown(master.waits_for())
     elif not await outcome(master.when_refusable):
@@ -103,7 +105,7 @@ async def _wait_for_room(hosted: HostedReplica) -> None:
 
 
 def _takes_space(batch: WriteBatch) -> bool:
-    return any(operation.kind not in ("delete", "check") for operation in batch.operations)
+    return any(operation.kind not in _MAKING_ROOM for operation in batch.operations)
 
 
 def _context(hosted: HostedReplica) -> Context:

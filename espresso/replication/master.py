@@ -78,10 +78,12 @@ class Master:
         """Whether a replica that cannot be done without is gone."""
         return bool(self._lost) and self._membership.proposal is None
 
-    def append(self, changes: tuple[Change, ...], time: int, datacenter: str) -> None:
+    def append(
+        self, changes: tuple[Change, ...], time: int, datacenter: str, origin: int | None = None
+    ) -> None:
         log = self._log
-        history = self._membership.record.history
-        log.append(Entry(log.last + 1, log.last, time, history, datacenter, changes))
+        origin = self._membership.record.history if origin is None else origin
+        log.append(Entry(log.last + 1, log.last, time, origin, datacenter, changes))
         self._effects.flush_soon()
 
     def when_committed(self, now: float, done: Done) -> None:

@@ -26,7 +26,7 @@ def make_app(
     # Routes are tried in order, so the busiest come first.
     app.add_routes(Documents(gateway).routes())
     app.add_routes(Batches(gateway).routes())
-    app.add_routes(Schemas(gateway.view, definitions, allow_delete=allow_schema_delete).routes())
+    app.add_routes(Schemas(gateway, definitions, allow_delete=allow_schema_delete).routes())
     app.add_routes(Cluster(gateway, is_in_sync).routes())
     app.add_routes(other_routes)
     return app

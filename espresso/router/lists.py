@@ -1,108 +1,179 @@
-"""Pages of a collection or a whole table, in key order.
+"""Pages of a collection or a whole table, merged from the nodes that hold it.
 
-A page ends at a key, and the next starts after it. So writes between two pages never make a
-document come twice, nor hide one that was there all along.
+A page ends at a place in its order, and the next starts after it. So writes between two pages
+never make a document come twice, nor hide one, unless they move it in that order.
 """
 
 import asyncio
+import hashlib
 import heapq
-from collections.abc import Sequence
+import time
+from collections.abc import AsyncIterator
 from itertools import takewhile
-from operator import attrgetter
+from operator import itemgetter
+from typing import Any
 
 from aiohttp import web
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from espresso.cluster.database import Database
 from espresso.cluster.gateway import Gateway
+from espresso.cluster.requests import Scan, Scanned
 from espresso.model import limits, tokens
 from espresso.model.entries import Row
 from espresso.model.errors import BadRequest
-from espresso.model.keys import Key, encode_key, partition_of, prefix_end
+from espresso.model.keys import Key, encode_key, partition_of
+from espresso.query import Filter, Query
 from espresso.router import parsing
 from espresso.router.rendering import able_to_read, listed
 from espresso.router.responses import answer, place_headers
 from espresso.schema.catalog import Table
-from espresso.storage import Page
 
-_PARAMETERS = ("limit", "after", "reverse", "consistency")
+_PARAMETERS = ("limit", "after", "reverse", "consistency", "search", "order", "count", "explain")
 _DEFAULT_LIMIT = "100"
 _PAGE_JSON_BYTES = 8 * limits.MIB
 _ROWS_PER_TURN = 200
+_COUNT_SECONDS = 5.0
 _TOKEN_FORMAT = 1
-
-
-class _Query(Struct, array_like=True, frozen=True):
-    database: str
-    table: int
-    prefix: bytes
-    reverse: bool
+_EVERYTHING = Query()
 
 
 class _Token(Struct, array_like=True, frozen=True):
-    query: _Query
-    last_key: bytes
+    listing: bytes
+    """A hash of all that decides which rows are listed, and in what order."""
+    after: bytes
+
+
+class Listing:
+    def __init__(
+        self,
+        gateway: Gateway,
+        database: Database,
+        table: int,
+        prefix: Key,
+        given: dict[str, str],
+        query: Query = _EVERYTHING,
+    ) -> None:
+        self.scans: list[Scanned] = []
+        self.partitions = (
+            [partition_of(prefix[0], database.partitions)] if prefix else range(database.partitions)
+        )
+        self._gateway, self._database = gateway, database
+        self._table, self._prefix, self._query = table, encode_key(prefix), query
+        self._limit = parsing.number(
+            given.get("limit", _DEFAULT_LIMIT), "'limit'", 1, limits.PAGE_DOCUMENTS
+        )
+        self._reverse, self._eventual = parsing.flag(given, "reverse"), parsing.is_eventual(given)
+        said = msgpack.encode((database.id, table, self._prefix, self._reverse, query))
+        self._hash = hashlib.sha256(said).digest()[:8]
+        self._after = self._read_token(given["after"]) if "after" in given else None
+        self._spent = 0
+
+    @property
+    def next(self) -> str | None:
+        """Once the page has been gone through."""
+        if self._after is None:
+            return None
+        return tokens.seal(_TOKEN_FORMAT, _Token(self._hash, self._after))
+
+    def spend(self, size: int) -> None:
+        """The page ends early once it is large enough as JSON."""
+        self._spent += size
+
+    async def rows(self) -> AsyncIterator[Row]:
+        found, reached = await self._fetch(self._limit, places_only=False)
+        for count, (place, row) in enumerate(found, start=1):
+            yield row
+            if count < len(found) and (count == self._limit or self._spent >= _PAGE_JSON_BYTES):
+                self._after = place
+                return
+            if count % _ROWS_PER_TURN == 0:
+                await asyncio.sleep(0)
+        self._after = reached
+
+    async def count(self) -> int:
+        """As far as it gets in its time."""
+        total, deadline = 0, time.monotonic() + _COUNT_SECONDS
+        while True:
+            found, self._after = await self._fetch(limits.PAGE_DOCUMENTS, places_only=True)
+            total += len(found)
+            if self._after is None or time.monotonic() >= deadline:
+                return total
+
+    async def _fetch(
+        self, limit: int, *, places_only: bool
+    ) -> tuple[list[tuple[bytes, Row]], bytes | None]:
+        """Stops where the least advanced node did: rows past that might come after unseen ones."""
+        database, reverse = self._database, self._reverse
+
+        def scan(partitions: list[int]) -> Scan:
+            return Scan(
+                *(
+                    database.id,
+                    database.revision,
+                    partitions,
+                    self._table,
+                    self._prefix,
+                    self._query,
+                ),
+                after=self._after,
+                reverse=reverse,
+                limit=limit,
+                places_only=places_only,
+                source="any" if self._eventual else "master",
+            )
+
+        self.scans = await self._gateway.scatter(database, self.partitions, scan, self._eventual)
+        merged = heapq.merge(*(s.found for s in self.scans), key=itemgetter(0), reverse=reverse)
+        ends = [scanned.reached for scanned in self.scans if scanned.reached is not None]
+        if not ends:
+            return list(merged), None
+        end = max(ends) if reverse else min(ends)
+        return list(takewhile(lambda f: f[0] >= end if reverse else f[0] <= end, merged)), end
+
+    def _read_token(self, text: str) -> bytes:
+        try:
+            token = tokens.unseal(text, _TOKEN_FORMAT, _Token)
+        except tokens.DamagedToken as error:
+            raise BadRequest(f"'after' {error}. Pass the last page's 'next' unchanged.") from None
+        if token.listing != self._hash:
+            raise BadRequest(
+                "'after' comes from another list or query. Keep the path, 'where', 'search', "
+                "'order' and 'reverse' the same."
+            )
+        return token.after
 
 
 async def list_documents(
     gateway: Gateway, request: web.Request, database: Database, table: Table, prefix: Key
 ) -> web.Response:
-    given = parsing.parameters(request, _PARAMETERS)
-    limit = parsing.number(given.get("limit", _DEFAULT_LIMIT), "'limit'", 1, limits.PAGE_DOCUMENTS)
+    given = parsing.parameters(request, _PARAMETERS, repeatable=("where",))
     version = parsing.schema_version(request)
     table.schemas.schema(version)
-    query = _Query(database.id, table.id, encode_key(prefix), parsing.flag(given, "reverse"))
-    partitions = (
-        [partition_of(prefix[0], database.partitions)] if prefix else range(database.partitions)
-    )
-    scans = await gateway.scan(
-        database,
-        partitions,
-        table.id,
-        _key_range(query, given.get("after")),
-        reverse=query.reverse,
-        limit=limit,
-        eventual=parsing.is_eventual(given),
-    )
-    pages = [scan.page for scan in scans]
-    rows = _merged(pages, query.reverse)[:limit]
-    table = (await able_to_read(gateway.view, database, rows)).catalog.numbered(table.id)
+    counts, explains = parsing.flag(given, "count"), parsing.flag(given, "explain")
+    where = tuple(sorted(request.query.getall("where", ())))
+    query = Query(where, given.get("search"), given.get("order"))
+    Filter(table, query)
+    if counts:
+        query = Query(where, query.search)
+    listing = Listing(gateway, database, table.id, prefix, given, query)
 
-    documents, size = [], 0
-    for row in rows:
-        item, item_size = listed(table, row, version)
-        documents.append(item)
-        size += item_size
-        if size >= _PAGE_JSON_BYTES:
-            break
-        if len(documents) % _ROWS_PER_TURN == 0:
-            await asyncio.sleep(0)
-    has_more = any(p.has_more for p in pages) or len(documents) < sum(len(p.rows) for p in pages)
-    token = _Token(query, rows[len(documents) - 1].key) if has_more else None
-    headers = place_headers(partitions[0], scans[0].scn) if prefix else {}
+    page: dict[str, Any]
+    if counts:
+        page = {"count": await listing.count()}
+    else:
+        page = {"documents": (documents := [])}
+        async for row in listing.rows():
+            if row.schema not in table.schemas:
+                table = (await able_to_read(gateway.view, database, [row])).catalog.numbered(
+                    table.id
+                )
+            item, size = listed(table, row, version)
+            documents.append(item)
+            listing.spend(size)
+    page["next"] = listing.next
+    if explains:
+        page["index"] = next((scan.index for scan in listing.scans if scan.index), None)
+    headers = place_headers(listing.partitions[0], listing.scans[0].scn) if prefix else {}
     headers[parsing.SCHEMA_VERSION] = str(version or len(table.schemas.schemas))
-    next_page = tokens.seal(_TOKEN_FORMAT, token) if token else None
-    return answer({"documents": documents, "next": next_page}, 200, headers)
-
-
-def _key_range(query: _Query, after: str | None) -> tuple[bytes, bytes]:
-    low, high = query.prefix, prefix_end(query.prefix)
-    if after is None:
-        return low, high
-    try:
-        token = tokens.unseal(after, _TOKEN_FORMAT, _Token)
-    except tokens.DamagedToken as error:
-        raise BadRequest(f"'after' {error}. Pass the last page's 'next' unchanged.") from None
-    if token.query != query or not token.last_key.startswith(query.prefix):
-        raise BadRequest("'after' comes from another list. Keep the path and 'reverse' the same.")
-    return (low, token.last_key) if query.reverse else (token.last_key + b"\x00", high)
-
-
-def _merged(pages: Sequence[Page], reverse: bool) -> list[Row]:
-    """Stops where the first unfinished page does: rows past that might come after unseen ones."""
-    rows = heapq.merge(*(page.rows for page in pages), key=attrgetter("key"), reverse=reverse)
-    ends = [page.rows[-1].key for page in pages if page.has_more]
-    if not ends:
-        return list(rows)
-    end = max(ends) if reverse else min(ends)
-    return list(takewhile(lambda row: row.key >= end if reverse else row.key <= end, rows))
+    return answer(page, 200, headers)

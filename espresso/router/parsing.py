@@ -49,13 +49,22 @@ def segments(request: web.Request) -> list[str]:
     raise InvalidKey("The path is not percent-encoded UTF-8. Write a percent sign itself as %25.")
 
 
-def parameters(request: web.Request, allowed: Collection[str] = ()) -> dict[str, str]:
+def parameters(
+    request: web.Request, allowed: Collection[str] = (), repeatable: Collection[str] = ()
+) -> dict[str, str]:
+    """Those that are `repeatable` are let through, for the caller to read."""
     if not request.rel_url.raw_query_string:
         return {}
     found: dict[str, str] = {}
     for name, value in request.query.items():
+        if name in repeatable:
+            continue
         if name not in allowed:
-            known = f"It takes {', '.join(sorted(allowed))}." if allowed else "It takes none."
+            known = (
+                f"It takes {', '.join(sorted({*allowed, *repeatable}))}."
+                if allowed
+                else "It takes none."
+            )
             raise BadRequest(f"This request has no parameter {name!r:.80}. {known}")
         if name in found:
             raise BadRequest(f"The parameter '{name}' is given twice. Give it once.")

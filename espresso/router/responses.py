@@ -1,5 +1,6 @@
 """Answers, in JSON."""
 
+import time
 from collections.abc import Mapping
 from email.utils import formatdate
 from functools import lru_cache
@@ -33,9 +34,10 @@ def place_headers(partition: int, scn: int) -> dict[str, str]:
 
 
 def version_headers(version: bytes, schema_version: int) -> dict[str, str]:
+    """Another datacenter's clock may be ahead, and Last-Modified must not lie in the future."""
     return {
         "ETag": etag_of(version),
-        hdrs.LAST_MODIFIED: _http_date(modified_second(version)),
+        hdrs.LAST_MODIFIED: _http_date(min(modified_second(version), int(time.time()))),
         "Espresso-Schema-Version": str(schema_version),
     }
 

@@ -5,9 +5,11 @@ from typing import Any
 from aiohttp import web
 
 from espresso.cluster.database import Database
-from espresso.cluster.definitions import DatabaseSettings, Definitions, TableSettings
+from espresso.cluster.definitions import DatabaseSettings, Definitions
+from espresso.cluster.gateway import Gateway
 from espresso.cluster.records import TableRecord
-from espresso.cluster.view import View
+from espresso.cluster.requests import IndexProgress, IndexReport
+from espresso.cluster.tables import TableSettings
 from espresso.model import limits
 from espresso.model.errors import Forbidden
 from espresso.router import parsing
@@ -19,8 +21,9 @@ _NO_ETAG = "A definition has no ETag or date, so leave them out."
 
 
 class Schemas:
-    def __init__(self, view: View, definitions: Definitions, *, allow_delete: bool) -> None:
-        self._view = view
+    def __init__(self, gateway: Gateway, definitions: Definitions, *, allow_delete: bool) -> None:
+        self._gateway = gateway
+        self._view = gateway.view
         self._definitions = definitions
         self._allow_delete = allow_delete
 
@@ -52,7 +55,25 @@ class Schemas:
         _, database_name, name, *rest = parsing.segments(request)
         database = await self._view.with_table(database_name, name)
         version = parsing.number(rest[0], "A version", 0, 2**31) if rest else None
-        return answer(_table(database, name, version))
+        described = _table(database, name, version)
+        if database.catalog.named(name).id in database.indexers:
+            described["indexing"] = await self._indexing(database, name)
+        return answer(described)
+
+    async def _indexing(self, database: Database, name: str) -> dict[str, Any]:
+        table = database.catalog.named(name)
+        request = IndexReport(database.id, database.revision, table.id)
+        reports: dict[str, IndexProgress] = await self._gateway.ask_all(
+            self._view.nodes, request, 1.0
+        )
+        unready = {id for report in reports.values() for id in report.unready}
+        names = [*table.indexes.items(), ("search", table.search_index)]
+        replicas = sum(report.replicas for report in reports.values())
+        return {
+            "ready": bool(replicas) and not unready,
+            "progress": round(sum(report.done for report in reports.values()) / (replicas or 1), 3),
+            "building": [name for name, id in names if id in unready],
+        }
 
     async def put_database(self, request: web.Request) -> web.Response:
         parsing.parameters(request)
@@ -77,7 +98,7 @@ class Schemas:
         return answer(described, 201 if outcome.is_new and not dry_run else 200)
 
     async def delete(self, request: web.Request) -> web.Response:
-        parsing.parameters(request)
+        force = parsing.flag(parsing.parameters(request, ("force",)), "force")
         parsing.refuse_conditions(request, _NO_ETAG)
         if not self._allow_delete:
             raise Forbidden(
@@ -86,9 +107,9 @@ class Schemas:
             )
         _, database, *table = parsing.segments(request)
         if table:
-            await self._definitions.delete_table(database, table[0])
+            await self._definitions.delete_table(database, table[0], force=force)
         else:
-            await self._definitions.delete_database(database)
+            await self._definitions.delete_database(database, force=force)
         return web.Response(status=204)
 
 
@@ -116,4 +137,7 @@ def _table_settings(name: str, table: TableRecord, version: int) -> dict[str, An
         "versions": list(range(1, len(table.schemas) + 1)),
         "key": table.key,
         "before_images": table.before_images,
+        "indexes": list(table.indexes),
+        "search": table.search,
+        "ttl_seconds": table.ttl_seconds,
     }

@@ -1,7 +1,7 @@
 """A database's definition at one revision, compiled for use. A change makes a new object."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from espresso.model.entries import DROPS, Row, dropped_table
 from espresso.model.errors import TableNotFound
@@ -15,6 +15,11 @@ class Table:
     name: str
     schemas: SchemaHistory
     before_images: bool = False
+    ttl_seconds: int | None = None
+    indexes: Mapping[str, int] = field(default_factory=dict)
+    """Each indexed field, and its index's id."""
+    search: tuple[str, ...] = ()
+    search_index: int = 0
 
 
 class Catalog:

@@ -1,7 +1,17 @@
 """One SQLite file per database per node: the logs and rows of all its replicas there."""
 
-from espresso.storage import steps
-from espresso.storage.reader import Page, Reader, StoredReplica
+from espresso.storage import sources, steps
+from espresso.storage.reader import Build, Page, Reader, StoredReplica
 from espresso.storage.store import Store, erase_store, open_store
 
-__all__ = ["Page", "Reader", "Store", "StoredReplica", "erase_store", "open_store", "steps"]
+__all__ = [
+    "Build",
+    "Page",
+    "Reader",
+    "Store",
+    "StoredReplica",
+    "erase_store",
+    "open_store",
+    "sources",
+    "steps",
+]

@@ -41,10 +41,28 @@ CREATE TABLE rows (
     body BLOB,
     UNIQUE (replica, tbl, key)
 );
-CREATE INDEX old_answers ON rows (replica, expires) WHERE tbl = -1;
+CREATE INDEX old_system_rows ON rows (replica, expires) WHERE tbl < 0 AND expires IS NOT NULL;
 CREATE INDEX old_tombstones ON rows (replica, expires) WHERE schema = 0 AND tbl > 0;
-CREATE INDEX expiring ON rows (replica, expires) WHERE schema != 0 AND expires IS NOT NULL;
+CREATE INDEX expiring ON rows (expires, replica) WHERE schema != 0 AND expires IS NOT NULL;
 CREATE INDEX answers ON rows (key) WHERE tbl = -1;
+
+-- What the indexes hold of each row, so that it can be taken out again without reading the row.
+CREATE TABLE indexed (
+    id INTEGER PRIMARY KEY,  -- the row's
+    replica INTEGER NOT NULL,
+    key BLOB NOT NULL,
+    terms TEXT NOT NULL,     -- a JSON array
+    text TEXT                -- its words
+);
+CREATE TABLE terms (
+    replica INTEGER, term TEXT, key BLOB, id INTEGER NOT NULL, PRIMARY KEY (replica, term, key)
+) WITHOUT ROWID;
+CREATE VIRTUAL TABLE words USING fts5 (
+    text, content = indexed, content_rowid = id, tokenize = ascii, columnsize = 0
+);
+CREATE TABLE builds (
+    replica INTEGER, tbl INTEGER, build BLOB NOT NULL, PRIMARY KEY (replica, tbl)
+) WITHOUT ROWID;
 
 CREATE TABLE holds (
     replica INTEGER, holder INTEGER, scn INTEGER NOT NULL, until INTEGER NOT NULL,
@@ -54,4 +72,30 @@ CREATE TABLE holds (
 -- Dropped tables of which nothing is left in a replica's rows or log.
 CREATE TABLE erased (replica INTEGER, tbl INTEGER, PRIMARY KEY (replica, tbl)) WITHOUT ROWID;
 COMMIT;
+"""
+
+_ADD_TERMS = (
+    "INSERT INTO terms SELECT new.replica, value, new.key, new.id FROM json_each(new.terms)"
+)
+_REMOVE_TERMS = (
+    "DELETE FROM terms WHERE replica = old.replica AND key = old.key "
+    "AND term IN (SELECT value FROM json_each(old.terms))"
+)
+_ADD_WORDS = "INSERT INTO words (rowid, text) SELECT new.id, new.text WHERE new.text NOT NULL"
+_REMOVE_WORDS = (
+    "INSERT INTO words (words, rowid, text) SELECT 'delete', old.id, old.text "
+    "WHERE old.text NOT NULL"
+)
+
+INDEX_TRIGGERS = f"""
+CREATE TEMP TRIGGER row_deleted AFTER DELETE ON rows WHEN old.schema != 0
+    BEGIN DELETE FROM indexed WHERE id = old.id; END;
+CREATE TEMP TRIGGER terms_added AFTER INSERT ON indexed BEGIN {_ADD_TERMS}; END;
+CREATE TEMP TRIGGER words_added AFTER INSERT ON indexed WHEN new.text NOT NULL
+    BEGIN {_ADD_WORDS}; END;
+CREATE TEMP TRIGGER terms_changed AFTER UPDATE ON indexed WHEN old.terms != new.terms
+    BEGIN {_REMOVE_TERMS}; {_ADD_TERMS}; END;
+CREATE TEMP TRIGGER words_changed AFTER UPDATE ON indexed WHEN old.text IS NOT new.text
+    BEGIN {_REMOVE_WORDS}; {_ADD_WORDS}; END;
+CREATE TEMP TRIGGER unindexed AFTER DELETE ON indexed BEGIN {_REMOVE_TERMS}; {_REMOVE_WORDS}; END;
 """

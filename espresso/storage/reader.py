@@ -5,6 +5,7 @@ that could hold back a checkpoint. Point reads take microseconds and run on the 
 """
 
 import sqlite3
+from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from msgspec import Struct, json, msgpack
 
 from espresso.model.entries import ANSWERS, Entry, Row
 from espresso.model.errors import NotReady, SetupError
+from espresso.storage.sources import Source
 
 _ROW = "tbl, rows.key, schema, body, version, expires"
 _LOG_PAGE_ENTRIES = 500
@@ -24,16 +26,14 @@ _FROZEN_PAGE_ROWS = 32
 
 # Sizes are summed before any body is loaded, so a page of large documents costs no more memory.
 _PAGE = f"""
-WITH found AS (
-    SELECT id, key, length(body) AS size FROM rows
-    WHERE replica IN (SELECT value FROM json_each(:replicas)) AND tbl = :table
-        AND key >= :low AND key < :high AND size IS NOT NULL
-    ORDER BY key {{direction}} LIMIT :limit + 1
+WITH found AS MATERIALIZED (
+    {{select}} ORDER BY {{order}} LIMIT :limit + 1
 ), placed AS (
-    SELECT id, row_number() OVER page AS number, sum(size) OVER page - size AS start FROM found
-    WINDOW page AS (ORDER BY key {{direction}})
+    SELECT id, term, row_number() OVER page AS number, sum(size) OVER page - size AS start
+    FROM (SELECT found.*, length(body) AS size FROM found CROSS JOIN rows USING (id))
+    WINDOW page AS (ORDER BY {{order}})
 )
-SELECT {_ROW}, (SELECT count(*) FROM found) FROM placed CROSS JOIN rows USING (id)
+SELECT number, term, {_ROW}, (SELECT count(*) FROM found) FROM placed CROSS JOIN rows USING (id)
 WHERE number <= :limit AND start < :bytes
 """
 _LOG_PAGE = f"""
@@ -46,6 +46,7 @@ WITH found AS (
 )
 SELECT entry FROM placed CROSS JOIN log USING (id) WHERE start < :bytes
 """
+_EXPIRING = "rows INDEXED BY expiring WHERE schema != 0 AND expires IS NOT NULL"
 _IS_CHANGE = "scn & 0xFFFFFFFF != 1"
 _TRIMMABLE = f"""
 WITH allowed (replica, scn) AS (
@@ -67,6 +68,15 @@ SELECT replica, through, (
 _decode_entry = msgpack.Decoder(Entry).decode
 
 
+class Build(Struct, frozen=True):
+    """The state of one table's indexes in one replica."""
+
+    target: frozenset[int]
+    ready: frozenset[int]
+    position: bytes | None
+    """The key at which the pass goes on; None when it is over."""
+
+
 @dataclass(frozen=True, slots=True)
 class StoredReplica:
     id: int
@@ -81,10 +91,13 @@ class StoredReplica:
     unapplied: Sequence[Entry] = ()
     holds: Sequence[tuple[int, int, int]] = ()
     """Each holder, its SCN, and the time until which it holds."""
+    builds: Sequence[tuple[int, Build]] = ()
 
 
-class Page(Struct, array_like=True, frozen=True):
-    rows: list[Row]
+@dataclass(frozen=True, slots=True)
+class Page:
+    found: list[tuple[str, Row]]
+    """Each row with its term, if the source is in order of terms."""
     has_more: bool
 
 
@@ -123,28 +136,37 @@ class Reader:
         sql = f"SELECT {_ROW} FROM rows WHERE tbl = {ANSWERS} AND key = ?"
         return [Row(*values) for values in self._fetch_now(sql, key)]
 
-    async def page(
-        self,
-        replicas: Sequence[int],
-        table: int,
-        keys: tuple[bytes, bytes],
-        *,
-        reverse: bool,
-        limit: int,
-        most_bytes: int,
-    ) -> Page:
-        """Documents from the first of `keys` up to the second, merged across the replicas."""
-        found = await self._fetch(
-            _PAGE.format(direction="DESC" if reverse else "ASC"),
+    def has_rows(self, replica: int, table: int) -> bool:
+        sql = "SELECT 1 FROM rows WHERE replica = ? AND tbl = ? LIMIT 1"
+        return bool(self._fetch_now(sql, replica, table))
+
+    def has_expired(self, now: int) -> bool:
+        return bool(self._fetch_now(f"SELECT 1 FROM {_EXPIRING} AND expires <= ? LIMIT 1", now))
+
+    async def expired(
+        self, replicas: list[int], now: int, most: int
+    ) -> list[tuple[int, int, bytes]]:
+        """The replica, table and key of each."""
+        return await self._fetch(
+            f"SELECT replica, tbl, key FROM {_EXPIRING} AND expires <= :now "
+            "AND +replica IN (SELECT value FROM json_each(:replicas)) LIMIT :most",
             replicas=json.encode(replicas).decode(),
-            table=table,
-            low=keys[0],
-            high=keys[1],
-            limit=limit,
-            bytes=most_bytes,
+            now=now,
+            most=most,
         )
-        rows = sorted((Row(*row[:-1]) for row in found), key=attrgetter("key"), reverse=reverse)
+
+    async def page(self, source: Source, reverse: bool, limit: int, most_bytes: int) -> Page:
+        """The source's first rows, up to the one that reaches `most_bytes`."""
+        order = ", ".join(f"{column} {'DESC' if reverse else 'ASC'}" for column in source.order)
+        sql = _PAGE.format(select=source.select, order=order)
+        found = sorted(await self._fetch(sql, limit=limit, bytes=most_bytes, **source.parameters))
+        rows = [(values[1], Row(*values[2:-1])) for values in found]
         return Page(rows, has_more=bool(found) and found[0][-1] > len(rows))
+
+    async def count(self, source: Source, most: int = -1) -> int:
+        sql = f"SELECT count(*) FROM ({source.select} LIMIT :most)"
+        ((count,),) = await self._fetch(sql, most=most, **source.parameters)
+        return int(count)
 
     async def log(self, replica: int, after: int, through: int, most_bytes: int) -> list[Entry]:
         """The next entries, up to the one that reaches `most_bytes`."""
@@ -190,24 +212,24 @@ class Reader:
             yield Frozen(connection, replica, scn, time)
 
     async def replicas(self) -> list[StoredReplica]:
-        unapplied: dict[int, list[Entry]] = {}
-        for replica, entry in await self._fetch(
+        entries = await self._by_replica(
             "SELECT replica, entry FROM replicas CROSS JOIN log "
             "ON replica = replicas.id AND scn > applied ORDER BY replica, scn"
-        ):
-            unapplied.setdefault(replica, []).append(_decode_entry(entry))
+        )
+        holds = await self._by_replica("SELECT replica, holder, scn, until FROM holds")
+        builds = await self._by_replica("SELECT replica, tbl, build FROM builds")
         found = await self._fetch(
             "SELECT id, partition, identity, history, generation, applied, time, trimmed, horizon "
             "FROM replicas WHERE partition IS NOT NULL"
         )
-        holds: dict[int, list[tuple[int, int, int]]] = {}
-        for replica, holder, scn, until in await self._fetch("SELECT * FROM holds"):
-            holds.setdefault(replica, []).append((holder, scn, until))
         return [
             replace(
                 StoredReplica(*row),
-                unapplied=unapplied.get(row[0], ()),
-                holds=holds.get(row[0], ()),
+                unapplied=[_decode_entry(entry) for (entry,) in entries[row[0]]],
+                holds=holds[row[0]],
+                builds=[
+                    (table, msgpack.decode(data, type=Build)) for table, data in builds[row[0]]
+                ],
             )
             for row in found
         ]
@@ -219,6 +241,12 @@ class Reader:
     async def erased_tables(self, replica: int) -> set[int]:
         found = await self._fetch("SELECT tbl FROM erased WHERE replica = :id", id=replica)
         return {table for (table,) in found}
+
+    async def _by_replica(self, sql: str) -> defaultdict[int, list[Any]]:
+        grouped = defaultdict[int, list[Any]](list)
+        for row in await self._fetch(sql):
+            grouped[row[0]].append(row[1:])
+        return grouped
 
     async def _fetch(self, sql: str, **parameters: object) -> list[Any]:
         if self.is_closed:

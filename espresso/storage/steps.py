@@ -6,12 +6,12 @@ call per row, the writer's thread would queue behind the busy event loop for eac
 
 from collections.abc import Iterable, Sequence
 
-from msgspec import msgpack
+from msgspec import json, msgpack
 
-from espresso.model.entries import Entry, Row
-from espresso.storage.reader import StoredReplica
+from espresso.model.entries import CONFLICTS, Entry, Row, table_key
+from espresso.storage.reader import Build, StoredReplica
 
-Step = tuple[int | bytes | None, ...]
+Step = tuple[int | str | bytes | None, ...]
 
 WIDTH = 8
 NOTHING: Step = (0,) * WIDTH
@@ -27,7 +27,7 @@ def _action(sql: str) -> int:
     return len(_actions)
 
 
-def _step(action: int, *values: int | bytes | None) -> Step:
+def _step(action: int, *values: int | str | bytes | None) -> Step:
     return (action, *values, *NOTHING)[:WIDTH]
 
 
@@ -41,6 +41,8 @@ def triggers() -> str:
         for number, sql in enumerate(_actions, start=1)
     )
 
+
+_THE_ROW = "replica = new.replica AND tbl = new.a AND key = new.b"
 
 _ADD_REPLICA = _action(
     "INSERT INTO replicas (id, partition, identity, history) "
@@ -70,12 +72,27 @@ _PUT_ROW = _action(
     "ON CONFLICT DO UPDATE SET schema = excluded.schema, version = excluded.version, "
     "expires = excluded.expires, body = excluded.body"
 )
+# A row that only shrank would leave its page nearly empty, and SQLite would never fill it again.
+_PUT_TOMBSTONE = _action(
+    f"DELETE FROM rows WHERE {_THE_ROW}; "
+    "INSERT INTO rows (replica, tbl, key, schema, version, expires) "
+    "VALUES (new.replica, new.a, new.b, new.c, new.d, new.e)"
+)
+# Only the very version that was read is indexed: a later one has brought its own terms.
+_INDEX_ROW = _action(
+    "INSERT INTO indexed SELECT id, replica, key, new.d, new.e FROM rows "
+    f"WHERE {_THE_ROW} AND version = new.c AND schema != 0 "
+    "ON CONFLICT DO UPDATE SET terms = excluded.terms, text = excluded.text "
+    "WHERE (terms, text) IS NOT (excluded.terms, excluded.text)"
+)
+_UNINDEX_ROW = _action(f"DELETE FROM indexed WHERE id = (SELECT id FROM rows WHERE {_THE_ROW})")
+_SET_BUILD = _action("REPLACE INTO builds VALUES (new.replica, new.a, new.b)")
 # Old tombstones and answers go as new rows come, by the log's time, so they need no timer.
 _ADVANCE = _action(
     "UPDATE replicas SET applied = new.a, time = new.b, changed = max(changed, new.c) "
     "WHERE id = new.replica; "
-    "DELETE FROM rows WHERE id IN (SELECT id FROM rows INDEXED BY old_answers "
-    "WHERE replica = new.replica AND tbl = -1 AND expires < new.b LIMIT new.d); "
+    "DELETE FROM rows WHERE id IN (SELECT id FROM rows INDEXED BY old_system_rows "
+    "WHERE replica = new.replica AND tbl < 0 AND expires < new.b LIMIT new.d); "
     "DELETE FROM rows WHERE id IN (SELECT id FROM rows INDEXED BY old_tombstones "
     "WHERE replica = new.replica AND schema = 0 AND tbl > 0 AND expires < new.e LIMIT new.d)"
 )
@@ -92,15 +109,22 @@ _SWEEP_REPLICA = _action(
     f"(SELECT id FROM log WHERE replica = new.replica LIMIT {SWEEP_ROWS}); "
     "DELETE FROM erased WHERE replica = new.replica; "
     "DELETE FROM holds WHERE replica = new.replica; "
+    "DELETE FROM builds WHERE replica = new.replica; "
     "DELETE FROM replicas WHERE id = new.replica "
     "AND NOT EXISTS (SELECT 1 FROM rows WHERE replica = new.replica) "
     "AND NOT EXISTS (SELECT 1 FROM log WHERE replica = new.replica)"
 )
+_CONFLICTS_OF_TABLE = (
+    "SELECT id FROM rows "
+    f"WHERE replica = new.replica AND tbl = {CONFLICTS} AND key > new.b AND key < new.c"
+)
 _SWEEP_TABLE = _action(
     "DELETE FROM rows WHERE id IN "
     f"(SELECT id FROM rows WHERE replica = new.replica AND tbl = new.a LIMIT {SWEEP_ROWS}); "
+    f"DELETE FROM rows WHERE id IN ({_CONFLICTS_OF_TABLE} LIMIT {SWEEP_ROWS}); "
     "INSERT INTO erased SELECT new.replica, new.a "
-    "WHERE NOT EXISTS (SELECT 1 FROM rows WHERE replica = new.replica AND tbl = new.a)"
+    "WHERE NOT EXISTS (SELECT 1 FROM rows WHERE replica = new.replica AND tbl = new.a) "
+    f"AND NOT EXISTS ({_CONFLICTS_OF_TABLE})"
 )
 
 
@@ -138,7 +162,17 @@ def hold_log(replica: int, holder: int, scn: int, until: int, now: int) -> Step:
 
 def put_rows(replica: int, rows: Iterable[Row]) -> list[Step]:
     return [
-        (_PUT_ROW, replica, r.table, r.key, r.schema, r.version, r.expires, r.body) for r in rows
+        (
+            _PUT_TOMBSTONE if r.body is None else _PUT_ROW,
+            replica,
+            r.table,
+            r.key,
+            r.schema,
+            r.version,
+            r.expires,
+            r.body,
+        )
+        for r in rows
     ]
 
 
@@ -151,6 +185,27 @@ def apply(replica: int, entries: Sequence[Entry], *, keep_tombstones: bool) -> l
         *work,
         _step(_ADVANCE, replica, scn, time, changed, most_swept, 0 if keep_tombstones else time),
     ]
+
+
+def index_row(replica: int, row: Row, terms: list[str], words: str | None) -> Step:
+    return (
+        _INDEX_ROW,
+        replica,
+        row.table,
+        row.key,
+        row.version,
+        json.encode(terms).decode(),
+        words,
+        0,
+    )
+
+
+def unindex_row(replica: int, row: Row) -> Step:
+    return _step(_UNINDEX_ROW, replica, row.table, row.key)
+
+
+def set_build(replica: int, table: int, build: Build) -> Step:
+    return _step(_SET_BUILD, replica, table, _encode(build))
 
 
 def activate_replica(new: StoredReplica) -> Step:
@@ -169,4 +224,4 @@ def sweep_replica(replica: int) -> Step:
 
 def sweep_table(replica: int, table: int) -> Step:
     """Removes a page of a dropped table's rows, and marks the table erased with the last page."""
-    return _step(_SWEEP_TABLE, replica, table)
+    return _step(_SWEEP_TABLE, replica, table, table_key(table), table_key(table + 1))

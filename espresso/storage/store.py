@@ -161,7 +161,7 @@ async def _prepare(writer: aiosqlite.Connection, path: Path) -> None:
         raise SetupError(f"{path} is not an Espresso data file. Move it out of the data folder.")
     require_format(f"The data file {path}", found, layout.FORMAT)
     await writer.executescript(_WRITER_SETTINGS + ("" if found else layout.TABLES))
-    await writer.executescript(steps.triggers())
+    await writer.executescript(steps.triggers() + layout.INDEX_TRIGGERS)
 
 
 def erase_store(path: Path) -> None:

@@ -1,7 +1,16 @@
 """The one write path: operations and current rows in, row changes and an answer out. No I/O."""
 
 from espresso.writes.decide import Context, Decision, Rows, decide, decide_drops
-from espresso.writes.operations import Idempotency, Kind, Operation, Result, WriteBatch, bulk_slice
+from espresso.writes.operations import (
+    Idempotency,
+    Kind,
+    Operation,
+    Result,
+    RowOperation,
+    Source,
+    WriteBatch,
+    bulk_slice,
+)
 
 __all__ = [
     "Context",
@@ -10,7 +19,9 @@ __all__ = [
     "Kind",
     "Operation",
     "Result",
+    "RowOperation",
     "Rows",
+    "Source",
     "WriteBatch",
     "bulk_slice",
     "decide",

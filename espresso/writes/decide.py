@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from espresso.model import limits
-from espresso.model.entries import ANSWERS, DROPS, Change, Row, drop_key
+from espresso.model.entries import ANSWERS, DROPS, Change, Row, table_key
 from espresso.model.errors import IdempotencyKeyReused, Refused, TooLarge
 from espresso.writes.answers import answer_key, recall, remember
 from espresso.writes.draft import Context, Draft
-from espresso.writes.operations import SLICE_BYTES, Operation, Result, WriteBatch
+from espresso.writes.operations import SLICE_BYTES, Result, WriteBatch
 
 __all__ = ["Context", "Decision", "Rows", "decide", "decide_drops"]
 
@@ -47,11 +47,11 @@ def decide(batch: WriteBatch, rows: Rows, context: Context) -> Decision:
 
     draft = Draft(context, rows.latest)
     if batch.atomic:
-        results = _perform_all(batch.operations, draft, context)
+        results = _perform_all(batch, draft, context)
         if results[0].problem:
             return Decision(results)
     else:
-        results = _perform_some(batch.operations, draft, context)
+        results = _perform_some(batch, draft, context)
 
     changes = list(draft.changes.values())
     # Refusals with operations after them are kept too, or a retry could apply them out of order.
@@ -64,15 +64,15 @@ def decide_drops(rows: Rows, context: Context) -> Decision:
     """Logs each table that the catalog has dropped and the partition has not."""
     changes = tuple(
         Change(Row(DROPS, key, 0, b"", b""))
-        for key in map(drop_key, context.catalog.dropped)
+        for key in map(table_key, context.catalog.dropped)
         if rows.latest(DROPS, key) is None
     )
     return Decision([], changes, max(context.clock, context.last_time + 1))
 
 
-def _perform_all(operations: list[Operation], draft: Draft, context: Context) -> list[Result]:
+def _perform_all(batch: WriteBatch, draft: Draft, context: Context) -> list[Result]:
     results = []
-    for index, operation in enumerate(operations):
+    for index, operation in enumerate(batch.operations):
         try:
             results.append(draft.perform(operation))
             # Small patches and deletes can stand for large documents.
@@ -87,9 +87,11 @@ def _perform_all(operations: list[Operation], draft: Draft, context: Context) ->
     return results
 
 
-def _perform_some(operations: list[Operation], draft: Draft, context: Context) -> list[Result]:
+def _perform_some(batch: WriteBatch, draft: Draft, context: Context) -> list[Result]:
     results: list[Result] = []
-    for operation in operations:
+    # A link's batch has room for its largest transaction, and for what that replaces here.
+    most_bytes = 3 * limits.TRANSACTION_BYTES if batch.source else SLICE_BYTES
+    for operation in batch.operations:
         # An entry holds one change per key, and the stream must show every write.
         if draft.touches(operation):
             break
@@ -97,6 +99,6 @@ def _perform_some(operations: list[Operation], draft: Draft, context: Context) -
             results.append(draft.perform(operation))
         except Refused as error:
             results.append(Result.failure(error, context.last_scn))
-        if draft.written_bytes + draft.before_bytes >= SLICE_BYTES:
+        if draft.written_bytes + draft.before_bytes >= most_bytes:
             break
     return results

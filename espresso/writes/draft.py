@@ -4,13 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from espresso.model import limits
-from espresso.model.entries import Change, Row
-from espresso.model.errors import DocumentNotFound, NotReady
-from espresso.model.keys import Key, encode_key
-from espresso.model.versions import next_version, time_of
+from espresso.model.entries import Audience, Change, Row
+from espresso.model.errors import DocumentNotFound, NotFound, NotReady
+from espresso.model.keys import Key
+from espresso.model.versions import last_write, next_version
 from espresso.schema import Encoded, parse_json
 from espresso.schema.catalog import Catalog, Table
-from espresso.writes.operations import Operation, Result
+from espresso.writes.merging import conflict_row, merge
+from espresso.writes.operations import Operation, Result, RowOperation
+
+_SECOND = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,18 +38,32 @@ class Draft:
         self.before_bytes = 0
         self._sizes: dict[tuple[int, bytes], int] = {}
 
-    def touches(self, operation: Operation) -> bool:
-        return (operation.table, encode_key(operation.key)) in self.changes
+    def touches(self, operation: Operation | RowOperation) -> bool:
+        return operation.place in self.changes
 
-    def perform(self, operation: Operation) -> Result:
-        table = self._context.catalog.numbered(operation.table)
-        key = encode_key(operation.key)
-        earlier = self.changes.get((table.id, key))
-        row = earlier.row if earlier else self._stored(table.id, key)
+    def perform(self, operation: Operation | RowOperation) -> Result:
+        table, key = place = operation.place
+        earlier = self.changes.get(place)
+        row = earlier.row if earlier else self._stored(table, key)
         if row and self._context.catalog.predates(row):
             raise NotReady("waits for its master to hear of the newest schema")
-        current = Encoded(row.schema, row.body) if row and row.body is not None else None
+        if isinstance(operation, Operation):
+            return self._write(operation, key, row)
+        if operation.kind == "merge":
+            self._merge(operation.row, row)
+        elif operation.kind == "expire":
+            self._expire(row)
+        else:
+            self._dismiss(row)
+        return Result(204, self._context.last_scn + bool(self.changes))
+
+    def _write(self, operation: Operation, key: bytes, row: Row | None) -> Result:
+        context = self._context
+        table = context.catalog.numbered(operation.table)
         version = row.version if row else b""
+        current = (
+            Encoded(row.schema, row.body or b"") if row and row.is_live(context.clock) else None
+        )
 
         conditions = operation.conditions
         may_be_absent = operation.kind == "put" or (operation.kind == "check" and conditions)
@@ -55,33 +72,66 @@ class Draft:
         if conditions:
             conditions.require_for_write(version if current else None)
         if operation.kind == "check":
-            scn = self._context.last_scn
-            return Result(200, scn, operation.key, version if current else b"")
+            return Result(200, context.last_scn, operation.key, version if current else b"")
 
-        written = None if operation.kind == "delete" else _document(table, operation, current)
-        self.time = max(self.time, time_of(version) + 1)
-        version = next_version(version, self.time, self._context.origin)
-        if written:
-            changed = Row(table.id, key, written.schema_id, written.body, version)
-        else:
-            expires = self.time + limits.TOMBSTONE_SECONDS * 1_000_000
-            changed = Row(table.id, key, 0, None, version, expires)
-        before = row if current and table.before_images else None
-        self._keep(Change(changed, earlier.before if earlier else before), written)
-
-        scn = self._context.last_scn + 1
-        if written is None:
+        scn, version = context.last_scn + 1, next_version(version, self.time, context.origin)
+        if operation.kind == "delete":
+            self._keep(table, self._tombstone(table.id, key, version), row)
             return Result(204, scn, operation.key)
+        written = _document(table, operation, current)
+        expires = context.clock + table.ttl_seconds * _SECOND if table.ttl_seconds else None
+        changed = Row(table.id, key, written.schema_id, written.body, version, expires)
+        self._keep(table, changed, row, json_size=written.json_size)
         schema_version = operation.schema_version or len(table.schemas.schemas)
         return Result(200 if current else 201, scn, operation.key, version, schema_version)
 
-    def _keep(self, change: Change, written: Encoded | None) -> None:
-        place = change.row.table, change.row.key
-        if change.before and place not in self.changes:
-            self.before_bytes += len(change.before.body or b"")
-        size = max(len(written.body), written.json_size) if written else 0
+    def _merge(self, incoming: Row, stored: Row | None) -> None:
+        table = self._context.catalog.numbered(incoming.table)
+        outcome = merge(stored, incoming)
+        if outcome is None:
+            return
+        row = outcome.row
+        keeps_etag = stored and last_write(stored.version) == last_write(row.version)
+        stays_absent = row.body is None and (stored is None or stored.body is None)
+        audience = Audience.LINKS if keeps_etag or stays_absent else Audience.ALL
+        self._keep(table, row, stored, audience=audience, is_copy=row == incoming)
+        if outcome.loser:
+            self._keep(None, conflict_row(outcome.loser, row, self.time), None)
+
+    def _expire(self, row: Row | None) -> None:
+        """The version stays, so that a concurrent write in another datacenter still applies."""
+        if row and row.body is not None and not row.is_live(self._context.clock):
+            tombstone = self._tombstone(row.table, row.key, row.version)
+            table = self._context.catalog.numbered(row.table)
+            self._keep(table, tombstone, row, audience=Audience.CONSUMERS)
+
+    def _dismiss(self, conflict: Row | None) -> None:
+        if conflict is None or conflict.body is None:
+            raise NotFound("There is no such conflict. It may have been deleted already.")
+        self._keep(None, Row(conflict.table, conflict.key, 0, None, b"", self.time), None)
+
+    def _tombstone(self, table: int, key: bytes, version: bytes) -> Row:
+        return Row(table, key, 0, None, version, self.time + limits.TOMBSTONE_SECONDS * _SECOND)
+
+    def _keep(
+        self,
+        table: Table | None,
+        row: Row,
+        replaced: Row | None,
+        *,
+        json_size: int = 0,
+        audience: Audience = Audience.ALL,
+        is_copy: bool = False,
+    ) -> None:
+        place, before = (row.table, row.key), None
+        if earlier := self.changes.get(place):
+            before = earlier.before
+        elif table and table.before_images and replaced and replaced.body is not None:
+            before = replaced
+            self.before_bytes += len(replaced.body)
+        size = max(len(row.body or b""), json_size)
         self.written_bytes += size - self._sizes.get(place, 0)
-        self.changes[place], self._sizes[place] = change, size
+        self.changes[place], self._sizes[place] = Change(row, before, audience, is_copy), size
 
 
 def _document(table: Table, operation: Operation, current: Encoded | None) -> Encoded:

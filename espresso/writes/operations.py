@@ -1,13 +1,15 @@
 """What a writer asks of one partition, and what it is told."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import Struct, structs
 
 from espresso.model import limits
 from espresso.model.conditions import Conditions
+from espresso.model.entries import Row
 from espresso.model.errors import EspressoError
-from espresso.model.keys import Key
+from espresso.model.keys import Key, encode_key
 
 Kind = Literal["put", "patch", "increment", "delete", "check"]
 
@@ -15,7 +17,7 @@ SLICE_BYTES = 256 * limits.KIB
 _SLICE_OPERATIONS = 100
 
 
-class Operation(Struct, array_like=True, frozen=True, gc=False):
+class Operation(Struct, array_like=True, frozen=True, gc=False, tag=0):
     kind: Kind
     table: int
     key: Key
@@ -23,6 +25,28 @@ class Operation(Struct, array_like=True, frozen=True, gc=False):
     conditions: Conditions | None = None
     schema_version: int | None = None
     is_avro: bool = False
+
+    @property
+    def place(self) -> tuple[int, bytes]:
+        return self.table, encode_key(self.key)
+
+
+class RowOperation(Struct, array_like=True, frozen=True, gc=False, tag=1):
+    """Merges a row from a link, deletes a document if it has expired, or forgets a conflict."""
+
+    kind: Literal["merge", "expire", "dismiss"]
+    row: Row
+
+    @property
+    def place(self) -> tuple[int, bytes]:
+        return self.row.table, self.row.key
+
+
+class Source(Struct, array_like=True, frozen=True, gc=False):
+    """Where a link's rows come from."""
+
+    origin: int
+    datacenter: str
 
 
 class Idempotency(Struct, array_like=True, frozen=True, gc=False):
@@ -34,11 +58,12 @@ class Idempotency(Struct, array_like=True, frozen=True, gc=False):
 
 
 class WriteBatch(Struct, array_like=True, frozen=True, gc=False):
-    operations: list[Operation]
+    operations: Sequence[Operation | RowOperation]
     atomic: bool = True
     idempotency: Idempotency | None = None
     has_more: bool = False
     """Whether later operations of the same request follow in another batch."""
+    source: Source | None = None
 
 
 def bulk_slice(

@@ -1,0 +1,46 @@
+"""What a table's indexes hold of a document."""
+
+from espresso.query.paths import FieldPath
+from espresso.query.terms import INDEXED_LENGTH
+from espresso.query.words import BOUNDARY, words_of_all
+from espresso.schema import Document
+from espresso.schema.catalog import Table
+
+
+class Indexer:
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.ids = frozenset({*table.indexes.values(), table.search_index} - {0})
+        self._fields = [
+            (term_prefix(table, name), FieldPath(table.schemas.latest, name))
+            for name in table.indexes
+        ]
+        self._searched = [FieldPath(table.schemas.latest, name) for name in table.search]
+
+    def terms(self, document: Document) -> list[str]:
+        found = {
+            prefix + term[:INDEXED_LENGTH]
+            for prefix, path in self._fields
+            for term in path.terms(document)
+        }
+        return sorted(found)
+
+    def words(self, document: Document) -> str | None:
+        if not self._searched:
+            return None
+        return f"{search_scope(self.table)} {searched_words(self._searched, document)}"
+
+
+def term_prefix(table: Table, field: str) -> str:
+    """All indexes share one SQLite table."""
+    return f"{table.id:x}.{table.indexes[field]:x}."
+
+
+def search_scope(table: Table) -> str:
+    """A word that all of one search index's documents have, and that no text folds to."""
+    return f"{BOUNDARY}{table.id}{BOUNDARY}{table.search_index}"
+
+
+def searched_words(paths: list[FieldPath], document: Document) -> str:
+    values = (value for path in paths for value in path.values(document))
+    return words_of_all(value for value in values if type(value) is str)

@@ -1,0 +1,108 @@
+"""Values as terms: ASCII text that sorts as the values do.
+
+A term starts with a character for its kind, so values of different kinds never compare as equal,
+and null comes first. Terms are stored in indexes: a change here needs them all rebuilt.
+"""
+
+import math
+from decimal import Decimal
+from typing import Any
+
+from espresso.schema.logical import DECIMAL_TEXT, annotate
+from espresso.schema.misfits import Misfit, must_be
+from espresso.schema.scalars import PRIMITIVES, Enum, Scalar
+
+NULL = "0"
+OTHER = "a"
+"""For a value that has no order, such as a record in a union."""
+ABOVE_ALL = "~"
+INDEXED_LENGTH = 1 + 2 * 1024
+"""An index keeps this much of a term: 1 KiB of text."""
+
+_BOOLEAN, _NUMBER, _TEXT, _BYTES, _DURATION = "1", "2", "3", "4", "9"
+_MOMENTS = {"date": "5", "time": "6", "timestamp": "7", "local-timestamp": "8"}
+_NANOSECONDS = {"millis": 10**6, "micros": 10**3}
+_FINEST = {"time": "time-micros", "timestamp": "timestamp-nanos"}
+_FINEST["local-timestamp"] = "local-timestamp-nanos"
+_EXPONENT_BIAS = 0x8000
+_COMPLEMENT = str.maketrans("0123456789", "9876543210")
+
+
+def number_term(number: int | float | Decimal) -> str:
+    """Exact, and the same for 5, 5.0 and "5.00"."""
+    return _NUMBER + _ordered(number)
+
+
+def boolean_term(value: bool) -> str:
+    return _BOOLEAN + str(int(value))
+
+
+def text_term(text: str) -> str:
+    return _TEXT + text.encode().hex()
+
+
+def is_plain_text(kind: Scalar) -> bool:
+    return kind.label in ("string", "enum")
+
+
+def string_term(kind: Scalar, value: str) -> str:
+    """For a type whose JSON form is a string. Raises `Misfit` if the value is not of it."""
+    if is_plain_text(kind):
+        return text_term(value)
+    raw = kind.to_avro(value)
+    if kind.meaning == "decimal":
+        return number_term(Decimal(value))
+    if kind.meaning in _MOMENTS:
+        ticks = _NANOSECONDS.get(kind.label.rpartition("-")[2], 1)
+        return _MOMENTS[kind.meaning] + _ordered(raw * ticks)
+    if kind.meaning == "text":
+        return text_term(value.lower())
+    return (_DURATION if kind.meaning == "duration" else _BYTES) + bytes(raw).hex()
+
+
+def literal_term(kind: Scalar, text: str, *, is_bound: bool) -> str:
+    """For a value as a query has it. A bound need not be a value that the field could hold."""
+    if kind.label == "null":
+        if text != "null":
+            raise kind.misfit(text)
+        return NULL
+    if kind.label == "boolean":
+        if text not in ("true", "false"):
+            raise kind.misfit(text)
+        return boolean_term(text == "true")
+    if kind.meaning in ("number", "decimal"):
+        return number_term(_number(kind, text))
+    if isinstance(kind, Enum) and not is_bound:
+        kind.to_avro(text)
+    try:
+        return string_term(kind, text)
+    except Misfit:
+        if kind.meaning not in _FINEST:
+            raise
+    return string_term(annotate(PRIMITIVES["long"], {"logicalType": _FINEST[kind.meaning]}), text)
+
+
+def _number(kind: Scalar, text: str) -> Any:
+    number = Decimal(text) if DECIMAL_TEXT.fullmatch(text) else None
+    if number is None or abs(number.adjusted()) >= _EXPONENT_BIAS:
+        raise must_be("a number", text)
+    if kind.label in ("int", "long") and number != number.to_integral_value():
+        raise must_be("a whole number", text)
+    # A document shows a double by its shortest text, so a query's is read the same way.
+    is_double = kind.label in ("float", "double") and math.isfinite(float(text))
+    return float(text) if is_double else number
+
+
+def _ordered(number: int | float | Decimal) -> str:
+    if not number:
+        return "1"
+    if type(number) is int:
+        digits = str(abs(number))
+        exponent = len(digits) - 1
+    else:
+        exact = Decimal(repr(number)) if isinstance(number, float) else Decimal(number)
+        digits, exponent = "".join(map(str, exact.as_tuple().digits)), exact.adjusted()
+    digits = digits.rstrip("0")
+    if number > 0:
+        return f"2{_EXPONENT_BIAS + exponent:04x}{digits}"
+    return f"0{_EXPONENT_BIAS - exponent:04x}{digits.translate(_COMPLEMENT)}z"

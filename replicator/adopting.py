@@ -1,0 +1,88 @@
+"""How a target takes in the tables and schemas of a link's source. No I/O.
+
+Schemas are known by their content, and version numbers are each datacenter's own. A schema is
+taken only if one of the two sides' latest then reads every document, so no field is ever lost.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import structs
+
+from espresso.cluster.records import DatabaseRecord, TableRecord
+from espresso.cluster.tables import with_schemas
+from espresso.model.errors import Conflict, IncompatibleSchema
+from espresso.model.names import require_name
+from espresso.query import Indexer
+from espresso.schema import Schema, SchemaHistory
+from espresso.schema.catalog import Table
+
+
+def adopt_tables(
+    record: DatabaseRecord, theirs: Mapping[str, TableRecord], schemas: Mapping[int, Schema]
+) -> DatabaseRecord:
+    """`schemas` has those of both sides."""
+    for name, table in theirs.items():
+        ours = record.tables.get(require_name(name, "table"))
+        if ours is None:
+            adopted = structs.replace(table, id=record.next_table_id())
+            _require_usable(name, adopted, schemas)
+        else:
+            _require_same_key(name, ours, table, schemas)
+            adopted = with_schemas(ours, _joined(name, ours, table, schemas), schemas)
+        record = structs.replace(record, tables={**record.tables, name: adopted})
+    return record
+
+
+def _require_usable(name: str, table: TableRecord, schemas: Mapping[int, Schema]) -> None:
+    """A record that no node can compile must never be stored."""
+    history = SchemaHistory([schemas[id] for id in table.schemas], table.key)
+    Indexer(Table(table.id, name, history, indexes=table.indexes, search=table.search))
+
+
+def _require_same_key(
+    name: str, ours: TableRecord, theirs: TableRecord, schemas: Mapping[int, Schema]
+) -> None:
+    here, there = (schemas[table.schemas[-1]].key_shape(table.key) for table in (ours, theirs))
+    if here != there:
+        described = (
+            ", ".join(f"{part} {kind}" for part, kind in zip(key.names, key.types, strict=True))
+            for key in (there, here)
+        )
+        raise Conflict(
+            "The table '{}' has the key ({}) at the source and ({}) at the target. ".format(
+                name, *described
+            )
+            + "Delete it on one side, and the link creates it again there."
+        )
+
+
+def _joined(
+    name: str, ours: TableRecord, theirs: TableRecord, schemas: Mapping[int, Schema]
+) -> tuple[int, ...]:
+    """Versions are only ever added, so the latest may have to be listed a second time."""
+    new = [id for id in dict.fromkeys(theirs.schemas) if id not in ours.schemas]
+    if not new:
+        return ours.schemas
+    only_ours = [id for id in ours.schemas if id not in theirs.schemas]
+    candidates = [(theirs.schemas[-1], only_ours), (ours.schemas[-1], new)]
+    if only_ours:
+        candidates.sort(reverse=True)  # If either would do, both sides must pick the same.
+    refusal = None
+    for latest, unread in candidates:
+        try:
+            _require_reads(schemas[latest], [schemas[id] for id in unread], ours.key)
+        except IncompatibleSchema as error:
+            refusal = refusal or error
+            continue
+        return (*ours.schemas, *(id for id in new if id != latest), latest)
+    field = refusal.extra.get("field") if refusal else None
+    raise Conflict(
+        f"The table '{name}' has a schema on each side that the other's latest cannot read"
+        f"{f', for its field {field!r}' if field else ''}. "
+        "Register one that has the fields of both, and the link goes on."
+    )
+
+
+def _require_reads(latest: Schema, others: Sequence[Schema], key: Sequence[str]) -> None:
+    for other in others:
+        SchemaHistory([other], key).check_next(latest, force=False)

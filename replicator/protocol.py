@@ -1,0 +1,82 @@
+"""What crosses a link: compressed msgpack, behind a format number, over HTTP.
+
+A `Hello` carries a database's definition and is answered with a `Welcome`, which names the target
+as it stands. Each `Shipment` repeats that name, so rows never land in a database that has since
+been restored or recreated without their sender learning of it.
+"""
+
+from typing import Any, TypeVar
+
+from msgspec import Struct, msgpack
+
+from espresso.cluster.records import TableRecord
+from espresso.model import limits
+from espresso.model.compression import compress, zstd
+from espresso.model.entries import Row
+from espresso.model.errors import BadRequest, Conflict
+
+MOST_BYTES = 64 * limits.MIB
+_FORMAT = 1
+
+Message = TypeVar("Message")
+
+
+class OutOfStep(Conflict):
+    """The sender must say hello again."""
+
+    code = "link_out_of_step"
+
+
+class Definition(Struct, frozen=True):
+    partitions: int
+    tables: dict[str, TableRecord]
+    schemas: list[dict[str, Any]]
+    datacenters: tuple[str, ...]
+
+
+class Hello(Struct, frozen=True):
+    cluster: str
+    link: str
+    """As the target should name it to its operators."""
+    definition: Definition | None = None
+    """Left out when the sender only asks whether the target is still the same."""
+    is_farewell: bool = False
+
+
+class Welcome(Struct, frozen=True):
+    target: str
+    origins: frozenset[int]
+    """The target's present histories."""
+
+
+class Transaction(Struct, array_like=True, frozen=True, gc=False):
+    datacenter: str
+    rows: list[Row]
+
+
+class Shipment(Struct, frozen=True):
+    target: str
+    origin: int
+    tables: dict[int, str]
+    """Ids are the sender's own."""
+    transactions: list[Transaction]
+
+
+def pack(message: object) -> bytes:
+    return bytes([_FORMAT]) + compress(msgpack.encode(message))
+
+
+def unpack(data: bytes, kind: type[Message]) -> Message:
+    if data[:1] != bytes([_FORMAT]):
+        raise BadRequest(
+            f"This is no link message of format {_FORMAT}. If it comes from a newer version of "
+            "Espresso, upgrade this one."
+        )
+    try:
+        decompressor = zstd.ZstdDecompressor()
+        plain = decompressor.decompress(data[1:], MOST_BYTES)
+        if not decompressor.eof:
+            raise ValueError("it is cut short or too large")
+        return msgpack.decode(plain, type=kind)
+    except (ValueError, RecursionError, zstd.ZstdError) as error:
+        raise BadRequest(f"The link message cannot be read: {error!s:.200}.") from None

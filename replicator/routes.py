@@ -1,0 +1,183 @@
+"""/_links: links from this cluster to others, and how they are doing."""
+
+import secrets
+import time
+from contextlib import suppress
+from typing import Annotated, Any
+
+from aiohttp import web
+from msgspec import UNSET, Meta, Struct, UnsetType, ValidationError, convert, structs
+
+from databus.relay.checkpoints import Checkpoints
+from databus.relay.groups import lag_of
+from espresso.cluster import editing, records
+from espresso.cluster.database import Database
+from espresso.cluster.definitions import Definitions
+from espresso.cluster.gateway import Gateway
+from espresso.cluster.records import BreakerSettings, LinkRecord
+from espresso.cluster.requests import LinkReport, LinkState
+from espresso.cluster.sharing import link_job
+from espresso.concurrency import gather
+from espresso.coordination import Delete, StepFailed
+from espresso.model import limits
+from espresso.model.errors import BadRequest, EspressoError, NotFound
+from espresso.model.names import require_base_url, require_name
+from espresso.router import parsing
+from espresso.router.responses import answer
+from replicator.greeting import inbound_name
+from replicator.line import Line, Withdrawn, open_session
+from replicator.protocol import Hello
+
+_REPORT_SECONDS = 0.5
+_WORST_FIRST = ("open", "half_open", "closed")
+_FAREWELL = BreakerSettings(timeout_seconds=1.0)
+
+
+class _Settings(Struct, forbid_unknown_fields=True):
+    """What is left out keeps its value."""
+
+    urls: Annotated[tuple[str, ...], Meta(min_length=1, max_length=64)] | None = None
+    databases: Annotated[tuple[str, ...], Meta(min_length=1, max_length=1000)] | None = None
+    token: Annotated[str, Meta(pattern=r"\A[!-~]{1,1024}\Z")] | UnsetType | None = UNSET
+    breaker: dict[str, Any] = {}
+
+
+class Links:
+    def __init__(self, gateway: Gateway, definitions: Definitions) -> None:
+        self._gateway = gateway
+        self._view = gateway.view
+        self._definitions = definitions
+
+    def routes(self) -> list[web.RouteDef]:
+        one = "/_links/{name:[^/]+}"
+        return [
+            web.get("/_links", self.get_all),
+            web.get(one, self.get),
+            web.put(one, self.put),
+            web.delete(one, self.delete),
+        ]
+
+    async def get_all(self, request: web.Request) -> web.Response:
+        parsing.parameters(request)
+        links = sorted(self._view.links.items())
+        reports = await self._reports() if links else []
+        return answer({"links": await gather(self._describe(*named, reports) for named in links)})
+
+    async def get(self, request: web.Request) -> web.Response:
+        name, link = await self._existing(request)
+        return answer(await self._describe(name, link, await self._reports()))
+
+    async def put(self, request: web.Request) -> web.Response:
+        parsing.parameters(request)
+        name = require_name(parsing.segments(request)[1], "link")
+        given = parsing.json_object(await parsing.body(request, limits.MIB, "A link"), _Settings)
+        for database in set(given.databases or ()) - {records.EVERY_DATABASE}:
+            await self._definitions.mark_linked(database)
+        new = LinkRecord(secrets.token_hex(8), (), (records.EVERY_DATABASE,))
+        link = await editing.edit(
+            self._view.coordinator,
+            records.link_path(name),
+            LinkRecord,
+            lambda known: _changed(known or new, given),
+        )
+        await self._view.until(lambda: self._view.links.get(name) == link, 1.0)
+        return answer(_settings(name, link), 201 if link.id == new.id else 200)
+
+    async def delete(self, request: web.Request) -> web.Response:
+        name, link = await self._existing(request)
+        with suppress(StepFailed):
+            await self._view.coordinator.commit([Delete(records.link_path(name))])
+        await self._view.until(
+            lambda: not any(m.job.endswith(link.id) for m in self._view.members.values()), 1.0
+        )
+        await self._say_farewell(name, link)
+        return web.Response(status=204)
+
+    async def _existing(self, request: web.Request) -> tuple[str, LinkRecord]:
+        parsing.parameters(request)
+        name = require_name(parsing.segments(request)[1], "link")
+        if link := await editing.read(self._view.coordinator, records.link_path(name), LinkRecord):
+            return name, link
+        raise NotFound(f"There is no link '{name}'. GET /_links lists them.")
+
+    def _databases(self, link: LinkRecord) -> list[Database]:
+        return [
+            database for database in self._view.databases.values() if link.carries(database.name)
+        ]
+
+    async def _reports(self) -> list[dict[str, LinkState]]:
+        nodes = [name for name, node in self._view.nodes.items() if "replicator" in node.roles]
+        return list((await self._gateway.ask_all(nodes, LinkReport(), _REPORT_SECONDS)).values())
+
+    async def _describe(
+        self, name: str, link: LinkRecord, reports: list[dict[str, LinkState]]
+    ) -> dict[str, Any]:
+        states = [report[name] for report in reports if name in report]
+        lags = [await self._lag(database, link, states) for database in self._databases(link)]
+        counts = [count for count, _ in lags if count is not None]
+        error = next((state.error for state in states if state.error), None)
+        return {
+            **_settings(name, link),
+            "breaker": min((s.breaker for s in states), key=_WORST_FIRST.index, default="closed"),
+            "refused": sum(state.refused for state in states),
+            "transitions": sum(state.transitions for state in states),
+            "lag": sum(counts) if len(counts) == len(lags) else None,
+            "lag_seconds": max((seconds for _, seconds in lags), default=0),
+            "error": error if reports else "No process with the role 'replicator' is running.",
+        }
+
+    async def _lag(
+        self, database: Database, link: LinkRecord, states: list[LinkState]
+    ) -> tuple[int | None, float]:
+        """By what the instances say, which is newer than their checkpoints."""
+        progress = [
+            state.progress[database.id] for state in states if database.id in state.progress
+        ]
+        reached = {p: position for known in progress for p, position in known.reached.items()}
+        if len(reached) < database.partitions:
+            stored = None
+            with suppress(EspressoError):
+                stored = await Checkpoints(self._view, database, link_job(database.id, link)).load()
+            everywhere = dict.fromkeys(range(database.partitions))
+            reached = everywhere | (stored.positions() if stored else {}) | reached
+        count, seconds = await lag_of(self._gateway, database, reached)
+        if seconds is None:
+            # The backlog is out of the log's reach. It is at least as old as the standstill.
+            moved_at = min((known.moved_at for known in progress), default=time.time())
+            seconds = round(max(0.001, time.time() - moved_at), 3)
+        return count, seconds
+
+    async def _say_farewell(self, name: str, link: LinkRecord) -> None:
+        """Lets the target drop tables again. If it is out of reach, its operator can force that."""
+        hello = Hello(self._view.cluster, inbound_name(self._view, name), is_farewell=True)
+        async with open_session() as session:
+            line = Line(name, structs.replace(link, breaker=_FAREWELL), session)
+
+            async def say(database: Database) -> None:
+                with suppress(EspressoError, Withdrawn):
+                    async with line.call() as call:
+                        await line.post(call, f"/{database.name}/_link", hello, bool)
+
+            await gather(map(say, self._databases(link)))
+
+
+def _changed(link: LinkRecord, given: _Settings) -> LinkRecord:
+    urls = tuple(dict.fromkeys(map(require_base_url, given.urls or link.urls)))
+    if not urls:
+        raise BadRequest('A new link needs "urls": one or more nodes of the other cluster.')
+    try:
+        breaker = convert(structs.asdict(link.breaker) | given.breaker, BreakerSettings)
+    except ValidationError as error:
+        names = ", ".join(BreakerSettings.__struct_fields__)
+        raise BadRequest(f"The breaker's settings are {names}: {error!s:.200}.") from None
+    token = link.token if given.token is UNSET else given.token
+    return LinkRecord(link.id, urls, given.databases or link.databases, token, breaker)
+
+
+def _settings(name: str, link: LinkRecord) -> dict[str, Any]:
+    return {
+        "name": name,
+        "urls": link.urls,
+        "databases": link.databases,
+        "breaker_settings": link.breaker,
+    }
