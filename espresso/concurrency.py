@@ -1,8 +1,8 @@
 """The few things that asyncio leaves to its users."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Set
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Set
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -65,22 +65,35 @@ class Background:
 @asynccontextmanager
 async def background() -> AsyncIterator[Background]:
     """Tasks that end with the block. The failure of one ends the block, and is raised as it was."""
-    with _ungrouped():
+    task = asyncio.current_task()
+    assert task is not None
+    cancellations, has_finished = task.cancelling(), False
+    try:
         async with asyncio.TaskGroup() as group:
             tasks = Background(group)
             yield tasks
+            has_finished = True
             tasks.cancel()
+    except BaseExceptionGroup as errors:
+        first = errors.exceptions[0]
+    else:
+        return
+    # A task group that fails as it is being cancelled drops the cancellation, and a caller that
+    # retries would then never end.
+    if task.cancelling() > cancellations and not has_finished:
+        raise asyncio.CancelledError from first
+    raise first
 
 
 async def gather(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """Runs all at once. The first failure cancels the rest, and is raised as it was."""
     works = list(works)
-    if len(works) == 1:
-        return [await works[0]]
-    with _ungrouped():
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(work) for work in works]
-    return [task.result() for task in tasks]
+    if len(works) <= 1:
+        return [await work for work in works]
+    async with background() as tasks:
+        started = [tasks.start(work) for work in works]
+        await asyncio.wait(started)
+    return [task.result() for task in started]
 
 
 async def run_each(
@@ -96,14 +109,3 @@ async def run_each(
             for key in now - running.keys():
                 running[key] = tasks.start(work(key))
             await changed.wait()
-
-
-@contextmanager
-def _ungrouped() -> Iterator[None]:
-    try:
-        yield
-    except BaseExceptionGroup as errors:
-        first = errors.exceptions[0]
-    else:
-        return
-    raise first

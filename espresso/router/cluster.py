@@ -62,7 +62,9 @@ class Cluster:
             and not self._is_in_sync()
         ):
             raise Unavailable("Some of this node's replicas are not yet in sync. Wait and retry.")
-        return answer({"status": "ok", "node": self._gateway.peers.name})
+        return answer(
+            {"status": "ok", "node": self._gateway.peers.name, "cluster": self._view.cluster}
+        )
 
     async def describe(self, request: web.Request) -> web.Response:
         parsing.parameters(request)
