@@ -78,7 +78,7 @@ class Breaker:
         failures = sum(self._failed)
         if self._run >= settings.failures:
             self._open(now, f"{self._run} failures in a row, the last being: {cause}")
-        elif failures >= settings.failure_rate * settings.window:
+        elif failures / settings.window >= settings.failure_rate:
             self._open(
                 now, f"{failures} of {len(self._failed)} calls failed, the last being: {cause}"
             )

@@ -14,6 +14,7 @@ from espresso.model.keys import partition_of
 from espresso.model.partitions import datacenter_of
 from espresso.model.versions import etag_of, origin_of, time_of
 from espresso.router import parsing
+from espresso.router.access import needs
 from espresso.router.lists import Listing
 from espresso.router.rendering import able_to_read
 from espresso.router.responses import answer, encode, problem
@@ -33,6 +34,7 @@ class Conflicts:
             web.delete("/{database}/_conflicts/{id}", self.delete),
         ]
 
+    @needs("read")
     async def get_all(self, request: web.Request) -> web.Response:
         given = parsing.parameters(request, ("limit", "after"))
         view = self._gateway.view
@@ -47,6 +49,7 @@ class Conflicts:
                 listing.spend(len(conflicts[-1]))
         return answer({"conflicts": conflicts, "next": listing.next})
 
+    @needs("write")
     async def delete(self, request: web.Request) -> web.Response:
         parsing.parameters(request)
         name, _, id = parsing.segments(request)

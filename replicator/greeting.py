@@ -1,33 +1,28 @@
 """Keeps a target's definition of one database ahead of its data, and notices if it is replaced."""
 
-import logging
 import time
 
 from espresso.cluster.database import Database
 from espresso.cluster.view import View
 from espresso.concurrency import Signal
-from espresso.model.backoff import backoff
 from espresso.model.errors import EspressoError
 from replicator.line import Line, Withdrawn
 from replicator.protocol import Definition, Hello, OutOfStep, Welcome
+from replicator.troubles import Troubles
 
 _IDLE_SECONDS = 2.0
 """An idle link still asks after its target: a restored one needs all the data again."""
 
-_log = logging.getLogger(__name__)
-
 
 class Greeter:
     def __init__(self, view: View, line: Line, database: str) -> None:
-        self.welcome: Welcome | None = None
-        self.error: str | None = None
+        self.view, self.line, self.database = view, line, database
+        self.troubles = Troubles(line)
         self.busy_at = 0.0
         """When the link last had anything else to do."""
-        self.changed = Signal()
-        self._view = view
-        self._line = line
-        self._database = database
+        self._welcome: Welcome | None = None
         self._told: Database | None = None
+        self._greeted = Signal()
 
     def has_told(self, database: Database) -> bool:
         told = self._told
@@ -37,15 +32,24 @@ class Greeter:
             == (database.record.tables, database.record.datacenters)
         )
 
+    async def until_told(self) -> None:
+        while not self.has_told(self.view.current(self.database)):
+            await self._greeted.wait()
+
+    async def welcome_other_than(self, known: Welcome | None) -> Welcome:
+        while self._welcome is None or self._welcome == known:
+            await self._greeted.wait()
+        return self._welcome
+
     def start_again(self) -> None:
         self._told = None
-        self._view.changed.fire()
+        self.view.changed.fire()
 
     async def run(self) -> None:
-        delays = backoff(0.1, 5.0)
-        while database := self._view.databases.get(self._database):
-            if self.has_told(database) and time.monotonic() - self.busy_at < _IDLE_SECONDS:
-                await self._view.changed.wait(self.busy_at + _IDLE_SECONDS - time.monotonic())
+        while database := self.view.databases.get(self.database):
+            due_in = self.busy_at + _IDLE_SECONDS - time.monotonic()
+            if due_in > 0 and self.has_told(database) and not self.troubles.first:
+                await self.view.changed.wait(due_in)
                 continue
             try:
                 await self._greet(database)
@@ -54,28 +58,27 @@ class Greeter:
             except EspressoError as error:
                 if isinstance(error, OutOfStep):
                     self._told = None
-                if error.detail != self.error:
-                    _log.warning("The link '%s' is held up: %s", self._line.name, error.detail)
-                self.error = error.detail
-                await self._pause(database, next(delays))
+                self.troubles.report(Hello, error)
+                await self._pause(database, self.troubles.delay(Hello))
             else:
-                self.error, self.busy_at, delays = None, time.monotonic(), backoff(0.1, 5.0)
-                self.changed.fire()
+                self.busy_at = time.monotonic()
+                self.troubles.resolve(Hello)
+                self._greeted.fire()
 
     async def _pause(self, database: Database, seconds: float) -> None:
         """A new schema cuts it short, as that may be the very fix."""
-        await self._view.until(
-            lambda: self._view.databases.get(database.id) is not database, seconds
-        )
+        await self.view.until(lambda: self.view.databases.get(database.id) is not database, seconds)
 
     async def _greet(self, database: Database) -> None:
         definition = None if self.has_told(database) else _definition_of(database)
-        hello = Hello(self._view.cluster, inbound_name(self._view, self._line.name), definition)
-        async with self._line.call() as call:
-            welcome = await self._line.post(call, f"/{database.name}/_link", hello, Welcome)
-        is_same = self.welcome is not None and self.welcome.target == welcome.target
-        self._told = database if definition or is_same else None
-        self.welcome = welcome
+        hello = Hello(self.view.cluster, inbound_name(self.view, self.line.name), definition)
+        async with self.line.call() as call:
+            welcome = await self.line.post(call, f"/{database.name}/_link", hello, Welcome)
+        if definition:
+            self._told = database
+        elif welcome != self._welcome:
+            self._told = None
+        self._welcome = welcome
 
 
 def inbound_name(view: View, link: str) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 import random
+import ssl
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -50,6 +51,7 @@ class Line:
     def __init__(self, name: str, link: LinkRecord, session: aiohttp.ClientSession) -> None:
         self.name = name
         self.breaker = Breaker(link.breaker, self._on_transition)
+        self.timeout_seconds = link.breaker.timeout_seconds
         self._link = link
         self._session = session
         self._url = random.choice(link.urls)
@@ -80,7 +82,7 @@ class Line:
             failure: EspressoError = (
                 TimedOut(f"{url} did not answer in time.")
                 if isinstance(error, TimeoutError)
-                else Unavailable(f"Cannot reach {url}: {error or type(error).__name__}.")
+                else Unavailable(f"Cannot reach {url}: {str(error) or type(error).__name__}.")
             )
             call.outcome = Outcome.FAILURE
         else:
@@ -100,7 +102,7 @@ class Line:
         raise failure
 
     async def _exchange(self, url: str, path: str, data: bytes) -> tuple[int, bytes]:
-        seconds = self._link.breaker.timeout_seconds + len(data) / _SLOWEST_BYTES_PER_SECOND
+        seconds = self.timeout_seconds + len(data) / _SLOWEST_BYTES_PER_SECOND
         token = self._link.token
         async with self._session.post(
             url + path,
@@ -122,10 +124,10 @@ class Line:
         )
 
 
-def open_session() -> aiohttp.ClientSession:
+def open_session(trust: ssl.SSLContext | bool) -> aiohttp.ClientSession:
     """One for each link, so that a target that hangs takes no connection from another."""
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+        connector=aiohttp.TCPConnector(limit=0, ssl=trust), cookie_jar=aiohttp.DummyCookieJar()
     )
 
 

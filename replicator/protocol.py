@@ -27,6 +27,12 @@ class OutOfStep(Conflict):
     code = "link_out_of_step"
 
 
+class PartitionStalled(Conflict):
+    """No 5xx, which would open the breaker on the partitions that are well."""
+
+    code = "link_partition_stalled"
+
+
 class Definition(Struct, frozen=True):
     partitions: int
     tables: dict[str, TableRecord]
@@ -60,6 +66,8 @@ class Shipment(Struct, frozen=True):
     tables: dict[int, str]
     """Ids are the sender's own."""
     transactions: list[Transaction]
+    patience: float = limits.HOLD_SECONDS
+    """How long to wait for a partition, so that the sender hears why before it gives up."""
 
 
 def pack(message: object) -> bytes:

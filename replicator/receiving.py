@@ -1,5 +1,6 @@
 """/{database}/_link: the target's end of a link. Rows go through the one write path."""
 
+import asyncio
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -21,11 +22,14 @@ from espresso.model.errors import (
     EspressoError,
     InvalidDocument,
     InvalidKey,
+    OutcomeUnknown,
+    PartitionUnavailable,
     Unavailable,
 )
 from espresso.model.keys import Key, encode_key, partition_of
 from espresso.model.versions import is_version
 from espresso.router import parsing
+from espresso.router.access import needs
 from espresso.schema import Schema
 from espresso.schema.catalog import Table
 from espresso.writes import RowOperation, Source, WriteBatch
@@ -50,6 +54,7 @@ class Receiver:
             web.post("/{database}/_link/rows", self.rows),
         ]
 
+    @needs("link")
     async def hello(self, request: web.Request) -> web.Response:
         name, hello = await _message(request, Hello)
         if hello.cluster == self._view.cluster:
@@ -61,6 +66,7 @@ class Receiver:
             return _answer(self._welcome(await self._adopt(name, hello.link, hello.definition)))
         return _answer(self._welcome(await self._known(name)))
 
+    @needs("link")
     async def rows(self, request: web.Request) -> web.Response:
         name, shipment = await _message(request, Shipment)
         database = await self._known(name)
@@ -75,17 +81,29 @@ class Receiver:
             if checked >= _SLICE_ROWS:
                 checked = 0
                 await self._pacer.turn()
-        await gather(self._merge(database, p, shipment.origin, ts) for p, ts in shares.items())
+        await gather(self._merge(database, p, shipment, ts) for p, ts in shares.items())
         return _answer(True)
 
     async def _merge(
-        self, database: Database, partition: int, origin: int, transactions: list[Transaction]
+        self,
+        database: Database,
+        partition: int,
+        shipment: Shipment,
+        transactions: list[Transaction],
     ) -> None:
         for joined in _slices(transactions):
             operations = [RowOperation("merge", row) for row in joined.rows]
             while operations:
-                batch = WriteBatch(operations, False, source=Source(origin, joined.datacenter))
-                results = await self._gateway.write(database, partition, batch)
+                source = Source(shipment.origin, joined.datacenter)
+                batch = WriteBatch(operations, False, source=source)
+                try:
+                    async with asyncio.timeout(shipment.patience):
+                        results = await self._gateway.write(database, partition, batch)
+                except (TimeoutError, PartitionUnavailable, OutcomeUnknown):
+                    raise protocol.PartitionStalled(
+                        f"Partition {partition} takes no writes at the target. "
+                        "`espresso status` there shows which nodes are down."
+                    ) from None
                 if refused := next((result.problem for result in results if result.problem), None):
                     raise EspressoError.from_problem(refused)
                 operations = operations[len(results) :]

@@ -1,12 +1,15 @@
 """/_links: links from this cluster to others, and how they are doing."""
 
+import asyncio
 import secrets
+import ssl
 import time
 from contextlib import suppress
 from typing import Annotated, Any
 
 from aiohttp import web
 from msgspec import UNSET, Meta, Struct, UnsetType, ValidationError, convert, structs
+from prometheus_client.core import Metric
 
 from databus.relay.checkpoints import Checkpoints
 from databus.relay.groups import lag_of
@@ -20,17 +23,19 @@ from espresso.cluster.sharing import link_job
 from espresso.concurrency import gather
 from espresso.coordination import Delete, StepFailed
 from espresso.model import limits
-from espresso.model.errors import BadRequest, EspressoError, NotFound
+from espresso.model.errors import BadRequest, DatabaseNotFound, EspressoError, NotFound
 from espresso.model.names import require_base_url, require_name
 from espresso.router import parsing
+from espresso.router.access import needs
 from espresso.router.responses import answer
 from replicator.greeting import inbound_name
 from replicator.line import Line, Withdrawn, open_session
+from replicator.metrics import link_metrics
 from replicator.protocol import Hello
 
-_REPORT_SECONDS = 0.5
+_REPORT_SECONDS = 2.0
 _WORST_FIRST = ("open", "half_open", "closed")
-_FAREWELL = BreakerSettings(timeout_seconds=1.0)
+_FAREWELL = BreakerSettings(timeout_seconds=2.0)
 
 
 class _Settings(Struct, forbid_unknown_fields=True):
@@ -43,7 +48,10 @@ class _Settings(Struct, forbid_unknown_fields=True):
 
 
 class Links:
-    def __init__(self, gateway: Gateway, definitions: Definitions) -> None:
+    def __init__(
+        self, gateway: Gateway, definitions: Definitions, trust: ssl.SSLContext | bool
+    ) -> None:
+        self._trust = trust
         self._gateway = gateway
         self._view = gateway.view
         self._definitions = definitions
@@ -57,12 +65,20 @@ class Links:
             web.delete(one, self.delete),
         ]
 
+    @needs("read")
     async def get_all(self, request: web.Request) -> web.Response:
         parsing.parameters(request)
+        return answer({"links": await self._describe_all()})
+
+    async def metrics(self) -> list[Metric]:
+        return link_metrics(await self._describe_all())
+
+    async def _describe_all(self) -> list[dict[str, Any]]:
         links = sorted(self._view.links.items())
         reports = await self._reports() if links else []
-        return answer({"links": await gather(self._describe(*named, reports) for named in links)})
+        return await gather(self._describe(*named, reports) for named in links)
 
+    @needs("read")
     async def get(self, request: web.Request) -> web.Response:
         name, link = await self._existing(request)
         return answer(await self._describe(name, link, await self._reports()))
@@ -74,6 +90,7 @@ class Links:
         for database in set(given.databases or ()) - {records.EVERY_DATABASE}:
             await self._definitions.mark_linked(database)
         new = LinkRecord(secrets.token_hex(8), (), (records.EVERY_DATABASE,))
+        old = self._view.links.get(name)
         link = await editing.edit(
             self._view.coordinator,
             records.link_path(name),
@@ -81,6 +98,9 @@ class Links:
             lambda known: _changed(known or new, given),
         )
         await self._view.until(lambda: self._view.links.get(name) == link, 1.0)
+        if old:
+            left = [db for db in self._databases(old) if not link.carries(db.name)]
+            await self._say_farewell(name, old, left)
         return answer(_settings(name, link), 201 if link.id == new.id else 200)
 
     async def delete(self, request: web.Request) -> web.Response:
@@ -90,7 +110,7 @@ class Links:
         await self._view.until(
             lambda: not any(m.job.endswith(link.id) for m in self._view.members.values()), 1.0
         )
-        await self._say_farewell(name, link)
+        await self._say_farewell(name, link, self._databases(link))
         return web.Response(status=204)
 
     async def _existing(self, request: web.Request) -> tuple[str, LinkRecord]:
@@ -113,7 +133,7 @@ class Links:
         self, name: str, link: LinkRecord, reports: list[dict[str, LinkState]]
     ) -> dict[str, Any]:
         states = [report[name] for report in reports if name in report]
-        lags = [await self._lag(database, link, states) for database in self._databases(link)]
+        lags = await gather(self._lag(database, link, states) for database in self._databases(link))
         counts = [count for count, _ in lags if count is not None]
         error = next((state.error for state in states if state.error), None)
         return {
@@ -140,17 +160,21 @@ class Links:
                 stored = await Checkpoints(self._view, database, link_job(database.id, link)).load()
             everywhere = dict.fromkeys(range(database.partitions))
             reached = everywhere | (stored.positions() if stored else {}) | reached
-        count, seconds = await lag_of(self._gateway, database, reached)
+        count, seconds = None, None
+        # A partition with no master would hold the report up just when it is wanted most.
+        with suppress(TimeoutError, DatabaseNotFound):
+            async with asyncio.timeout(_REPORT_SECONDS):
+                count, seconds = await lag_of(self._gateway, database, reached)
         if seconds is None:
             # The backlog is out of the log's reach. It is at least as old as the standstill.
             moved_at = min((known.moved_at for known in progress), default=time.time())
             seconds = round(max(0.001, time.time() - moved_at), 3)
         return count, seconds
 
-    async def _say_farewell(self, name: str, link: LinkRecord) -> None:
+    async def _say_farewell(self, name: str, link: LinkRecord, databases: list[Database]) -> None:
         """Lets the target drop tables again. If it is out of reach, its operator can force that."""
         hello = Hello(self._view.cluster, inbound_name(self._view, name), is_farewell=True)
-        async with open_session() as session:
+        async with open_session(self._trust) as session:
             line = Line(name, structs.replace(link, breaker=_FAREWELL), session)
 
             async def say(database: Database) -> None:
@@ -158,7 +182,7 @@ class Links:
                     async with line.call() as call:
                         await line.post(call, f"/{database.name}/_link", hello, bool)
 
-            await gather(map(say, self._databases(link)))
+            await gather(map(say, databases))
 
 
 def _changed(link: LinkRecord, given: _Settings) -> LinkRecord:

@@ -1,11 +1,13 @@
 """Runs every link on this instance. The controller shares their partitions among instances."""
 
 import asyncio
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from databus.relay import Relay
+from databus.relay.checkpoints import Checkpoint
 from espresso.cluster.definitions import Definitions
 from espresso.cluster.records import LinkRecord
 from espresso.cluster.requests import LinkProgress, LinkState
@@ -21,7 +23,10 @@ Key = TypeVar("Key")
 
 
 class Replicator:
-    def __init__(self, relay: Relay, definitions: Definitions) -> None:
+    def __init__(
+        self, relay: Relay, definitions: Definitions, trust: ssl.SSLContext | bool
+    ) -> None:
+        self._trust = trust
         self._relay = relay
         self._definitions = definitions
         self._view = relay.sources.gateway.view
@@ -39,8 +44,7 @@ class Replicator:
         errors = (f"{s.database.name}: {s.error}" for s in shippings if s.error)
         progress = {
             s.database.id: LinkProgress(
-                {p: at.position if at and not at.backup else None for p, at in s.places.items()},
-                s.moved_at,
+                Checkpoint(s.progress.places).positions(), s.progress.moved_at
             )
             for s in shippings
         }
@@ -51,7 +55,7 @@ class Replicator:
 
     async def _run_link(self, named: tuple[str, LinkRecord]) -> None:
         name, link = named
-        async with open_session() as session:
+        async with open_session(self._trust) as session:
             line = Line(name, link, session)
             with _listed(self._lines, name, line):
                 await run_each(

@@ -1,38 +1,34 @@
 """Ships the partitions of one database that are online here, over one link.
 
-A partition has one batch in flight, and its place moves only when the target has committed that
-batch. A batch is read after the breaker has admitted it, so an outage holds nothing in memory.
+Sending starts afresh whenever the ground under it moves: this instance's share, the target, or
+which of the partitions have a master that answers. Those that have none hold up no other.
 """
 
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Collection
 
 from databus.relay import Relay
 from databus.relay.checkpoints import Checkpoint, Checkpoints
-from databus.relay.cursors import Place, Places
-from databus.relay.feed import Feed
-from databus.relay.tiers import Tiers, is_behind
+from databus.relay.cursors import Places
+from databus.relay.tiers import Tiers
 from espresso.cluster import sharing
 from espresso.cluster.database import Database
+from espresso.cluster.requests import Heads
 from espresso.cluster.sharing import Seat
-from espresso.concurrency import background, wait
-from espresso.model import limits
+from espresso.concurrency import background, gather
 from espresso.model.backoff import backoff
-from espresso.model.errors import EspressoError
-from espresso.model.partitions import Position
-from replicator.batching import transaction_of
+from espresso.model.errors import EspressoError, Unavailable
+from espresso.model.partitions import Head
 from replicator.greeting import Greeter
-from replicator.line import Line, TimedOut, Withdrawn
-from replicator.protocol import OutOfStep, Shipment, Transaction, Welcome
+from replicator.line import Line
+from replicator.protocol import Welcome
+from replicator.sending import Progress, Sender
+from replicator.troubles import Troubles
 
-_IN_FLIGHT = 16
-_LEAST_BATCH_BYTES, _MOST_BATCH_BYTES = 32 * limits.KIB, 1 * limits.MIB
-_ITEM_BYTES = 100
-"""So that a long run of entries with nothing to ship also ends a batch."""
 _CHECKPOINT_SECONDS = 1.0
-_PAUSE_SECONDS = 0.1
+_MASTER_SECONDS = 2.0
 
 _log = logging.getLogger(__name__)
 
@@ -40,176 +36,115 @@ _log = logging.getLogger(__name__)
 class Shipping:
     def __init__(self, relay: Relay, line: Line, database: Database, job: str) -> None:
         self.database = database
-        self.places: Places = {}
-        self.moved_at = time.time()
-        self.is_active = False
+        self.progress = Progress()
         self._relay = relay
         self._gateway, self._view = relay.sources.gateway, relay.sources.gateway.view
         self._line = line
-        self._greeter = Greeter(self._view, line, database.id)
+        self._greeter: Greeter | None = None
+        self._troubles = Troubles(line)
         self._checkpoints = Checkpoints(self._view, database, job)
-        self._epochs: dict[int, int] = {}
-        self._target = ""
-        """Which target `places` were reached against."""
-        self._errors: dict[int | None, str] = {}
-        self._delays: dict[int, Iterator[float]] = {}
-        self._batch_bytes = _MOST_BATCH_BYTES
+
+    @property
+    def is_active(self) -> bool:
+        return self._greeter is not None
 
     @property
     def error(self) -> str | None:
-        return self._greeter.error or next(iter(self._errors.values()), None)
+        return (self._greeter.troubles.first or self._troubles.first) if self._greeter else None
 
     async def run(self) -> None:
         partitions, node = range(self.database.partitions), self._gateway.peers.name
         async with sharing.join(self._view, node, self._checkpoints.job, partitions) as seat:
             while True:
                 await self._view.until(seat.online)
-                self.is_active = True
+                self._greeter = Greeter(self._view, self._line, self.database.id)
                 async with background() as tasks:
                     tasks.start(self._greeter.run())
                     tasks.start(self._store_checkpoints())
-                    tasks.start(self._work(seat))
+                    tasks.start(self._work(seat, self._greeter))
                     await self._view.until(lambda: not seat.online())
-                self.places, self._epochs, self._greeter.error = {}, {}, None
-                self._errors.clear()
-                self.is_active = False
+                self.progress, self._greeter = Progress(), None
+                self._troubles.clear()
 
-    async def _work(self, seat: Seat) -> None:
+    async def _work(self, seat: Seat, greeter: Greeter) -> None:
         delays = backoff(0.1, 5.0)
         while True:
-            while (welcome := self._greeter.welcome) is None:
-                await self._greeter.changed.wait()
+            welcome = await greeter.welcome_other_than(None)
             try:
-                await self._take_share(seat.online() or {}, welcome)
-                await self._ship_share(seat, welcome)
+                await self._take_share(seat.online() or {}, welcome.target)
+                await self._ship_share(seat, greeter, welcome)
                 delays = backoff(0.1, 5.0)
             except EspressoError as error:
-                self._complain(None, error)
+                self._troubles.report("share", error)
                 await asyncio.sleep(next(delays))
 
-    async def _take_share(self, epochs: dict[int, int], welcome: Welcome) -> None:
+    async def _take_share(self, epochs: dict[int, int], target: str) -> None:
         """A place counts only against the target that it was reached against."""
+        old = self.progress
+        if (old.epochs, old.target) == (epochs, target):
+            return
         empty = Checkpoint(dict.fromkeys(range(self.database.partitions)))
         stored = await self._checkpoints.load_or_create(empty)
-        places: Places = {}
+        places: Places = dict.fromkeys(epochs)
         for partition, epoch in epochs.items():
-            if self._epochs.get(partition) == epoch and self._target == welcome.target:
-                places[partition] = self.places[partition]
-            elif stored.against.get(partition) == welcome.target:
+            if old.epochs.get(partition) == epoch and old.target == target:
+                places[partition] = old.places[partition]
+            elif stored.against.get(partition) == target:
                 places[partition] = stored.places[partition]
-            else:
-                places[partition] = None
-        self.places, self._epochs, self._target = places, epochs, welcome.target
+        self.progress = Progress(places, epochs, target, old.moved_at)
 
-    async def _ship_share(self, seat: Seat, welcome: Welcome) -> None:
-        """Returns when this instance's partitions change, or the target does."""
-        heads = await self._gateway.heads(self.database, sorted(self.places))
+    async def _ship_share(self, seat: Seat, greeter: Greeter, welcome: Welcome) -> None:
+        progress = self.progress
+        heads = await self._heads(progress.places)
         tiers = Tiers(self._relay.sources, self.database, starts_over=True)
-        self.places = tiers.checked(self.places, heads)
-        self._errors.clear()
-        busy: set[int] = set()
-
-        async def ship(partition: int) -> None:
-            await self._try_to_ship(partition, tiers, feed, welcome)
-            # To the back of the queue, so that no partition starves.
-            self.places[partition] = self.places.pop(partition)
-            busy.remove(partition)
-            feed.changed.fire()
-
+        progress.places |= tiers.checked({p: progress.places[p] for p in heads}, heads)
+        self._troubles.clear()
         with self._relay.feeds.follow(self.database, heads) as feed:
             async with background() as tasks:
-                tasks.start(self._relay_greetings(feed))
-                while seat.online() == self._epochs and self._greeter.welcome == welcome:
-                    changed = feed.changed.upcoming()
-                    if feed.failure:
-                        raise feed.failure
-                    behind = [p for p, at in self.places.items() if is_behind(at, feed.heads[p])]
-                    if self._greeter.has_told(self._view.current(self.database.id)):
-                        for partition in [p for p in behind if p not in busy][
-                            : _IN_FLIGHT - len(busy)
-                        ]:
-                            busy.add(partition)
-                            tasks.start(ship(partition))
-                    await tiers.holds.release(self.places.keys() - behind)
-                    await wait(changed, None)
+                ends = [
+                    Sender(greeter, welcome, tiers, feed, progress, self._troubles).run(),
+                    self._view.until(lambda: seat.online() != progress.epochs),
+                    greeter.welcome_other_than(welcome),
+                ]
+                if absent := progress.places.keys() - heads.keys():
+                    ends.append(self._until_any_is_back(absent))
+                await asyncio.wait(map(tasks.start, ends), return_when=asyncio.FIRST_COMPLETED)
 
-    async def _relay_greetings(self, feed: Feed) -> None:
-        while True:
-            await self._greeter.changed.wait()
-            feed.changed.fire()
+    async def _heads(self, partitions: Collection[int]) -> dict[int, Head]:
+        """Of those partitions whose masters answer now."""
+        database, heads = self.database, {}
 
-    async def _try_to_ship(
-        self, partition: int, tiers: Tiers, feed: Feed, welcome: Welcome
-    ) -> None:
-        try:
-            has_moved = await self._ship(partition, tiers, feed.heads[partition], welcome)
-        except Withdrawn:
-            return
-        except EspressoError as error:
-            if isinstance(error, OutOfStep):
-                self._greeter.start_again()
-            if isinstance(error, TimedOut):
-                self._batch_bytes = max(self._batch_bytes // 2, _LEAST_BATCH_BYTES)
-            self._complain(partition, error)
-            await asyncio.sleep(next(self._delays.setdefault(partition, backoff(0.1, 5.0))))
-            return
-        if has_moved:
-            self._errors.pop(partition, None)
-            self._delays.pop(partition, None)
-            self._batch_bytes = min(self._batch_bytes + _LEAST_BATCH_BYTES, _MOST_BATCH_BYTES)
-        else:
-            await asyncio.sleep(_PAUSE_SECONDS)
+        async def ask(node: str, share: list[int]) -> None:
+            request = Heads(database.id, database.revision, share)
+            if answers := await self._gateway.ask_all([node], request, _MASTER_SECONDS):
+                heads.update(answers[node])
+            elif len(share) > 1 and node not in self._gateway.peers.down:
+                await gather(ask(node, [partition]) for partition in share)
 
-    async def _ship(self, partition: int, tiers: Tiers, head: Position, welcome: Welcome) -> bool:
-        async with self._line.call() as call:
-            await tiers.holds.renew_if_due()
-            transactions, place = await self._read(partition, tiers, head, welcome)
-            database = self._view.current(self.database.id)
-            if any(database.catalog.predates(row) for t in transactions for row in t.rows):
-                database = await self._view.refresh(database.id)
-            if place is None or not self._greeter.has_told(database):
-                return False
-            if transactions:
-                self._greeter.busy_at = time.monotonic()
-                tables = {id: table.name for id, table in database.catalog.by_id.items()}
-                shipment = Shipment(welcome.target, place.history, tables, transactions)
-                await self._line.post(call, f"/{database.name}/_link/rows", shipment, bool)
-        self.places[partition], self.moved_at = place, time.time()
-        return True
+        shares = self._gateway.by_node(database, partitions)
+        await gather(ask(node, share) for node, share in shares.items() if node)
+        return heads
 
-    async def _read(
-        self, partition: int, tiers: Tiers, head: Position, welcome: Welcome
-    ) -> tuple[list[Transaction], Place | None]:
-        """The next batch, and the place after it; None if a bootstrap file is awaited."""
-        transactions: list[Transaction] = []
-        place, reached, size = self.places[partition], None, 0
-        while size < self._batch_bytes and is_behind(place, head):
-            items = await tiers.read(partition, place, head)
-            for item, reached in items:
-                transaction = transaction_of(item, self._view.datacenter, welcome.origins)
-                size += _ITEM_BYTES + sum(row.size for row in transaction.rows)
-                if transaction.rows:
-                    transactions.append(transaction)
-                place = reached
-                if size >= self._batch_bytes:
-                    break
-            if not items or (place and place.history != head.history):
-                break
-        return transactions, reached
+    async def _until_any_is_back(self, absent: set[int]) -> None:
+        since, delays = time.monotonic(), backoff(0.02, 1.0)
+        cause = Unavailable(
+            f"Partition {min(absent)} is unavailable at the source. "
+            "`espresso status` shows which nodes are down."
+        )
+        while not await self._heads(absent):
+            if time.monotonic() - since >= _MASTER_SECONDS:
+                self._troubles.report("masters", cause)
+            await asyncio.sleep(next(delays))
 
     async def _store_checkpoints(self) -> None:
         stored = None
         while True:
             await asyncio.sleep(_CHECKPOINT_SECONDS)
-            state = dict(self.places), self._epochs, self._target
-            if state != stored and self.places:
+            progress = self.progress
+            state = dict(progress.places), progress.epochs, progress.target
+            if state != stored and progress.places:
                 try:
                     await self._checkpoints.store(*state)
                     stored = state
                 except EspressoError as error:
                     _log.debug("A link's checkpoint is left for later: %s", error)
-
-    def _complain(self, partition: int | None, error: EspressoError) -> None:
-        if error.detail not in self._errors.values():
-            _log.warning("The link '%s' is held up: %s", self._line.name, error.detail)
-        self._errors[partition] = error.detail

@@ -18,6 +18,7 @@ from espresso.cluster.restoring import Restorer
 from espresso.model import limits
 from espresso.model.errors import BackupDamaged, NotFound, Unavailable
 from espresso.router import parsing
+from espresso.router.access import needs
 from espresso.router.responses import answer
 from espresso.storage import archive
 from espresso.storage.location import Location
@@ -63,6 +64,7 @@ class Snapshots:
         described = await self._describe(request, database, id)
         return answer(described, 201, {hdrs.LOCATION: f"/{database.name}/_snapshots/{id}"})
 
+    @needs("read")
     async def get_all(self, request: web.Request) -> web.Response:
         database, round = await self._locate(request)
         snapshots = []
@@ -73,10 +75,12 @@ class Snapshots:
                 snapshots.append({"id": id, "files": [], "error": error.detail})
         return answer({"snapshots": snapshots})
 
+    @needs("read")
     async def get(self, request: web.Request) -> web.Response:
         database, id = await self._finished(request)
         return answer(await self._describe(request, database, id))
 
+    @needs("read")
     async def download(self, request: web.Request) -> web.StreamResponse:
         database, id = await self._finished(request)
         *_, table, name = parsing.segments(request)

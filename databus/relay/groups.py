@@ -1,11 +1,13 @@
 """/{database}/_groups: consumers that share a database's partitions, and one checkpoint."""
 
+import math
 import time
 from collections.abc import Mapping
 from typing import Any
 
 from aiohttp import web
 from msgspec import Struct
+from prometheus_client.core import Metric
 
 from databus.relay.checkpoints import Checkpoint, Checkpoints
 from databus.relay.cursors import Cursor
@@ -16,12 +18,14 @@ from espresso.cluster.gateway import Gateway
 from espresso.cluster.requests import Backlog
 from espresso.cluster.sharing import job_name
 from espresso.cluster.view import View
-from espresso.coordination import Delete, StepFailed
+from espresso.coordination import Delete, StepFailed, Stored
 from espresso.model import limits
 from espresso.model.errors import Conflict, InvalidCursor, NotFound, PartitionsMoved, Unavailable
 from espresso.model.names import require_name
 from espresso.model.partitions import Position
 from espresso.router import parsing
+from espresso.router.access import needs
+from espresso.router.metrics import Samples, gauge
 from espresso.router.responses import answer
 
 _LEAVE_SECONDS = 1.0
@@ -49,24 +53,54 @@ class Groups:
             web.delete(one, self.delete),
         ]
 
+    @needs("read")
     async def get_all(self, request: web.Request) -> web.Response:
         parsing.parameters(request)
         database = await self._view.named(parsing.segments(request)[0])
-        prefix = job_name(database.id, "group")
+        stored = await self._view.coordinator.list(records.CHECKPOINTS)
+        return answer({"groups": await self._describe_all(database, stored)})
+
+    async def metrics(self) -> list[Metric]:
         stored = await self._view.coordinator.list(records.CHECKPOINTS)
         groups = [
+            ([database.name, group["name"]], group)
+            for database in list(self._view.databases.values())
+            for group in await self._describe_all(database, stored)
+        ]
+
+        def each(member: str) -> Samples:
+            return [(labels, math.nan if g[member] is None else g[member]) for labels, g in groups]
+
+        labels, members = ["database", "group"], [(key, len(g["members"])) for key, g in groups]
+        return [
+            gauge("group_members", "Connected members.", labels, members),
+            gauge(
+                "group_lag_transactions",
+                "Those after the checkpoint; NaN if unknown.",
+                labels,
+                each("lag"),
+            ),
+            gauge("group_lag_seconds", "Age of the oldest of them.", labels, each("lag_seconds")),
+        ]
+
+    async def _describe_all(
+        self, database: Database, stored: Mapping[str, Stored]
+    ) -> list[dict[str, Any]]:
+        prefix = job_name(database.id, "group")
+        return [
             await self._describe(
                 database, job.removeprefix(prefix), records.unpack(stored[job].data, Checkpoint)
             )
             for job in sorted(stored)
             if job.startswith(prefix)
         ]
-        return answer({"groups": groups})
 
+    @needs("read")
     async def get(self, request: web.Request) -> web.Response:
         database, name, checkpoints = await self._locate(request)
         return answer(await self._describe(database, name, await _required(checkpoints, name)))
 
+    @needs("read")
     async def put(self, request: web.Request) -> web.Response:
         database, name, checkpoints = await self._locate(request)
         body = await parsing.body(request, limits.MIB, "A checkpoint")
@@ -89,6 +123,7 @@ class Groups:
             )
         return answer({"name": name, "partitions": sorted(cursor.places)})
 
+    @needs("write")
     async def delete(self, request: web.Request) -> web.Response:
         _, name, checkpoints = await self._locate(request)
         if not await self._view.until(lambda: not self._members(checkpoints.job), _LEAVE_SECONDS):

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import aclosing, suppress
 
 from aiohttp import hdrs, web
+from prometheus_client.core import Metric
 
 from databus.relay import lines
 from databus.relay.buffer import Buffer
@@ -23,6 +24,8 @@ from espresso.model import limits
 from espresso.model.errors import BadRequest, EspressoError, Overloaded, Unavailable
 from espresso.model.partitions import Head
 from espresso.router import parsing
+from espresso.router.access import needs
+from espresso.router.metrics import Source, gauge
 from espresso.storage.location import Location
 
 _PATH = "/{database}/_changes"
@@ -48,12 +51,31 @@ class Relay:
             *Groups(self._gateway).routes(),
         ]
 
+    def metrics(self) -> list[Source]:
+        return [self._own_metrics, Groups(self._gateway).metrics]
+
+    async def _own_metrics(self) -> list[Metric]:
+        buffer = self.sources.buffer
+        return [
+            gauge(
+                "relay_buffer_bytes", "Memory that recent changes take.", [], [([], buffer.size)]
+            ),
+            gauge(
+                "relay_buffer_capacity_bytes",
+                "The most that they may.",
+                [],
+                [([], buffer.capacity)],
+            ),
+            gauge("streams", "Open change streams.", [], [([], len(self._connections))]),
+        ]
+
     def hang_up(self) -> None:
         """Streams never end by themselves. Their consumers go on from a checkpoint elsewhere."""
         for connection in list(self._connections):
             connection.close()
         self.feeds.fail_all(Unavailable("This node is stopping. Go on from the last checkpoint."))
 
+    @needs("read")
     async def changes(self, request: web.Request) -> web.StreamResponse:
         options = await read_options(request)
         if len(self._connections) >= _MOST_STREAMS:

@@ -16,10 +16,12 @@ _COMMANDS = {
     "import": "espresso.cli.importing:import_",
     "export": "espresso.cli.exporting:export",
     "tail": "espresso.cli.tail:tail",
+    "token": "espresso.cli.token:token",
     "status": "espresso.cli.status:status",
     "failover": "espresso.cli.operate:failover",
     "drain": "espresso.cli.operate:drain",
     "verify": "espresso.cli.operate:verify",
+    "link": "espresso.cli.link:link",
 }
 
 

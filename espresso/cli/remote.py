@@ -4,11 +4,12 @@ import asyncio
 import functools
 import signal
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
-from espresso.cli.serve import option
+from espresso.cli.serve import option, tls_ca_option
 from espresso.client.client import DEFAULT_URL, Client
 from espresso.model.errors import SetupError
 
@@ -18,16 +19,16 @@ _token_option = option("--token", metavar="SECRET", help="Sent as a bearer token
 
 
 def with_client(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
-    """Adds --url and --token, and runs an async command with a client as its first argument.
+    """Adds --url, --token and --tls-ca, and runs an async command with a client first.
 
     Ctrl-C and SIGTERM cancel the command.
     """
 
     @functools.wraps(command)
-    def run(url: str, token: str | None, **arguments: Any) -> None:
+    def run(url: str, token: str | None, tls_ca: Path | None, **arguments: Any) -> None:
         async def connected() -> None:
             _cancel_on_signals()
-            async with Client(url.split(","), token=token) as client:
+            async with Client(url.split(","), token=token, tls_ca=tls_ca) as client:
                 await command(client, **arguments)
 
         try:
@@ -39,7 +40,7 @@ def with_client(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
         except OSError as error:
             raise SetupError(f"Reading or writing failed: {error}.") from error
 
-    decorated: Callable[..., None] = _url_option(_token_option(run))
+    decorated: Callable[..., None] = _url_option(_token_option(tls_ca_option(run)))
     return decorated
 
 

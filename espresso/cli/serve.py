@@ -1,7 +1,6 @@
 """`espresso serve`."""
 
 import asyncio
-import logging
 import re
 import signal
 import sys
@@ -12,6 +11,7 @@ from typing import Any
 import click
 import uvloop
 
+from espresso.cli.logs import start_logging
 from espresso.cli.settings import Address, Settings, Stopping
 from espresso.model.names import require_base_url, require_name
 
@@ -63,9 +63,27 @@ def node_name(text: str) -> str:
     return require_name(text, "node")
 
 
+def secret(text: str) -> str:
+    if not re.fullmatch(r"[!-~]{1,1024}", text.strip()):
+        raise ValueError("It must be printable ASCII, with no space in it.")
+    return text.strip()
+
+
+tls_ca_option = option(
+    "--tls-ca", type=Path, metavar="FILE", help="Trust these authorities, not the system's."
+)
+
+
 def tuning_options(command: Any) -> Any:
     """The options that `up` passes on to each of its nodes."""
     for add in (
+        option("--log-level", type=click.Choice(["debug", "info", "warning"]), default="info"),
+        option("--log-format", type=click.Choice(["text", "json"]), default="text"),
+        option("--client-timeout", type=duration, default="60s", help="For slow and idle clients."),
+        tls_ca_option,
+        option("--tls-key", type=Path, metavar="FILE", help="The certificate's key."),
+        option("--tls-cert", type=Path, metavar="FILE", help="Serve HTTPS with this certificate."),
+        option("--token", type=secret, metavar="SECRET", help="The cluster's admin secret."),
         option(
             "--allow-schema-delete", is_flag=True, help="Let DELETE erase databases and tables."
         ),
@@ -81,7 +99,9 @@ def tuning_options(command: Any) -> Any:
 
 @click.command()
 @option("--data", type=Path, required=True, metavar="DIR", help="This node's data folder.")
-@option("--listen", type=address, default="127.0.0.1:7400", help="A loopback host and a port.")
+@option(
+    "--listen", type=address, default="127.0.0.1:7400", help="Beyond loopback it needs --token."
+)
 @option("--advertise", type=require_base_url, metavar="URL", help="Where others reach this node.")
 @option("--node", type=node_name, metavar="NAME", help="The node's name, kept in its folder.")
 @option("--zone", default="", help="Replicas of a partition are kept in different zones.")
@@ -106,7 +126,9 @@ def serve(**options: Any) -> None:
         raise click.UsageError("Give --zookeeper or --coordinator, not both.")
     if settings.zookeeper and not settings.backups:
         raise click.UsageError("--zookeeper needs --backups: a place that every node can write to.")
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    if bool(settings.tls_cert) != bool(settings.tls_key):
+        raise click.UsageError("Give both --tls-cert and --tls-key.")
+    start_logging(settings.log_format, settings.log_level)
     # A busy event loop would otherwise keep the GIL from SQLite's threads almost without end.
     sys.setswitchinterval(0.0002)
     uvloop.run(_serve(settings))

@@ -1,7 +1,7 @@
 """What a server process is told at its start."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 COORDINATOR_FILE = "coordinator.sqlite"
@@ -36,6 +36,13 @@ class Settings:
     backup_interval: float
     backup_retention: float
     allow_schema_delete: bool
+    token: str | None = field(repr=False)
+    tls_cert: Path | None
+    tls_key: Path | None
+    tls_ca: Path | None
+    client_timeout: float
+    log_format: str
+    log_level: str
     supervised: bool
     """Started by `up`, which stops all of its nodes at once by closing their standard input."""
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count, permutations
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -32,6 +33,7 @@ class _Child:
     url: str
     data: Path
     arguments: list[str]
+    token: str | None
     process: asyncio.subprocess.Process | None = None
 
     @property
@@ -47,7 +49,9 @@ class _Child:
             stdout=subprocess.PIPE,
             # Ctrl-C must reach only this process, which then stops the nodes together.
             process_group=0,
-            env={k: v for k, v in os.environ.items() if not k.startswith("ESPRESSO_")},
+            env={k: v for k, v in os.environ.items() if not k.startswith("ESPRESSO_")}
+            # Not a flag, which every user of the machine could read.
+            | ({"ESPRESSO_TOKEN": self.token} if self.token else {}),
         )
         assert self.process.stdout is not None
         return bool(await self.process.stdout.readline())
@@ -98,7 +102,7 @@ def names(text: str) -> list[str]:
 @option("--datacenters", type=names, metavar="A,B", help="Run a cluster for each, all linked.")
 @tuning_options
 def up(
-    data: Path, port: int, nodes: int | None, datacenters: list[str] | None, **tuning: object
+    data: Path, port: int, nodes: int | None, datacenters: list[str] | None, **tuning: Any
 ) -> None:
     """Start a cluster on this machine, and run it until Ctrl-C."""
     if (data / COORDINATOR_FILE).exists():
@@ -110,13 +114,14 @@ def up(
     clusters = {
         name: _cluster(data / name, name, nodes, ports, tuning) for name in datacenters or [""]
     }
-    sys.exit(0 if asyncio.run(_run(clusters)) else 1)
+    sys.exit(0 if asyncio.run(_run(clusters, tuning["tls_ca"])) else 1)
 
 
 def _cluster(
-    data: Path, datacenter: str, nodes: int | None, ports: Iterator[int], tuning: dict[str, object]
+    data: Path, datacenter: str, nodes: int | None, ports: Iterator[int], tuning: dict[str, Any]
 ) -> list[_Child]:
     shared = {**tuning, "coordinator": data / COORDINATOR_FILE, "supervised": True}
+    token, scheme = shared.pop("token"), "https" if tuning["tls_cert"] else "http"
     if datacenter:
         shared["datacenter"] = datacenter
         shared["backups"] = tuning["backups"] and f"{tuning['backups']}/{datacenter}"
@@ -126,7 +131,9 @@ def _cluster(
         # The first node has the folder itself, so `serve --data` opens what `up --data` made.
         folder = data / name if index else data
         flags = _flags({"node": name, "listen": listen, "data": folder} | shared)
-        children.append(_Child(f"{datacenter} {name}".strip(), f"http://{listen}", folder, flags))
+        children.append(
+            _Child(f"{datacenter} {name}".strip(), f"{scheme}://{listen}", folder, flags, token)
+        )
     return children if nodes else [child for child in children if not child.is_removed] or children
 
 
@@ -138,14 +145,14 @@ def _flags(options: Mapping[str, object]) -> list[str]:
     ]
 
 
-async def _run(clusters: dict[str, list[_Child]]) -> bool:
+async def _run(clusters: dict[str, list[_Child]], tls_ca: Path | None) -> bool:
     stopping = stop_on_signals()
     first, *others = children = [child for cluster in clusters.values() for child in cluster]
     try:
         # The first makes the folder, and finds it in use before the others have touched it.
         if not (await first.start() and all(await gather(child.start() for child in others))):
             return False
-        await gather(_link(clusters, *pair) for pair in permutations(clusters, 2))
+        await gather(_link(clusters, *pair, tls_ca) for pair in permutations(clusters, 2))
         async with background() as tasks:
             for child in children:
                 child.announce()
@@ -156,9 +163,12 @@ async def _run(clusters: dict[str, list[_Child]]) -> bool:
         await gather(child.stop() for child in children)
 
 
-async def _link(clusters: dict[str, list[_Child]], source: str, target: str) -> None:
+async def _link(
+    clusters: dict[str, list[_Child]], source: str, target: str, tls_ca: Path | None
+) -> None:
     from espresso.client import Client  # It is slow to load, and one cluster needs no link.
 
-    async with Client(clusters[source][0].url) as client:
+    node = clusters[source][0]
+    async with Client(node.url, token=node.token, tls_ca=tls_ca) as client:
         urls = [child.url for child in clusters[target]]
-        await client.request("PUT", f"/_links/{target}", {"urls": urls})
+        await client.request("PUT", f"/_links/{target}", {"urls": urls, "token": node.token})

@@ -1,12 +1,14 @@
 """The way into a cluster."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 
 from espresso.client import bulk
 from espresso.client.calls import Call
+from espresso.client.connections import Connections
 from espresso.client.encoding import KeyLike, encode, key_parts
 from espresso.client.messages import Answer, Request, Route, read_headers, write_headers
 from espresso.client.operations import Operation
@@ -37,12 +39,15 @@ class Client:
         urls: str | Sequence[str] = DEFAULT_URL,
         *,
         token: str | None = None,
+        tls_ca: str | Path | None = None,
         timeout: float = 30.0,
     ) -> None:
         if not 0 < timeout <= _LONGEST_TIMEOUT:
             raise SetupError(f"The timeout must be above 0 and at most {_LONGEST_TIMEOUT} seconds.")
         self.schemas = Schemas(self._send)
-        self._routing = Routing([urls] if isinstance(urls, str) else urls, token)
+        self._routing = Routing(
+            [urls] if isinstance(urls, str) else urls, Connections(token, tls_ca)
+        )
         self._timeout = timeout
 
     async def __aenter__(self) -> Self:

@@ -3,12 +3,13 @@
 import io
 import os
 from functools import cached_property
+from pathlib import Path
 
 import aiohttp
 from yarl import URL
 
 from espresso.client.messages import Answer, Request
-from espresso.model import limits
+from espresso.model import limits, tls
 from espresso.model.errors import SetupError
 
 _CONNECT_SECONDS = 3.0
@@ -36,10 +37,11 @@ def base_url(text: str) -> str:
 
 
 class Connections:
-    def __init__(self, token: str | None) -> None:
+    def __init__(self, token: str | None, tls_ca: str | Path | None) -> None:
         if token and not (token.isascii() and token.isprintable()):
             raise SetupError("The token must be one line of printable ASCII. Copy it again.")
         self._authorization = {"Authorization": f"Bearer {token}"} if token else {}
+        self._trust = tls.trusting(tls_ca)
         self._sessions: list[aiohttp.ClientSession] = []
 
     async def exchange(self, url: str, request: Request) -> Answer:
@@ -57,12 +59,14 @@ class Connections:
     @cached_property
     def _pooled(self) -> aiohttp.ClientSession:
         # The limit is per node, so that a hung one cannot take the connections of the others.
-        return self._open(aiohttp.TCPConnector(limit=0, limit_per_host=_CONNECTIONS_PER_NODE))
+        return self._open(
+            aiohttp.TCPConnector(limit=0, ssl=self._trust, limit_per_host=_CONNECTIONS_PER_NODE)
+        )
 
     @cached_property
     def _unpooled(self) -> aiohttp.ClientSession:
         """For streams and health checks, which must neither hold nor await a pooled connection."""
-        return self._open(aiohttp.TCPConnector(limit=0, force_close=True))
+        return self._open(aiohttp.TCPConnector(limit=0, ssl=self._trust, force_close=True))
 
     def _open(self, connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
         session = aiohttp.ClientSession(

@@ -20,6 +20,7 @@ _SLOW_SECONDS = 0.5
 class _Health(msgspec.Struct):
     status: str
     node: str
+    cluster: str
 
 
 class Node:
@@ -27,6 +28,7 @@ class Node:
         self.url = url
         self.name: str | None = None
         """None until it has shown itself to be an Espresso node."""
+        self.cluster: str | None = None
         self.is_up = False
         self.fault = f"{url}: no answer"
         """Why the last health check failed."""
@@ -46,7 +48,8 @@ class Node:
 
     async def check(self, seconds: float = HEALTH_SECONDS) -> None:
         try:
-            self.name, self.is_up = await self._ask_name(seconds), True
+            health = await self._ask_health(seconds)
+            self.name, self.cluster, self.is_up = health.node, health.cluster, True
         except NoAnswer as failure:
             self.fault, self.is_up = str(failure), False
 
@@ -68,11 +71,11 @@ class Node:
         # One that refuses connections at once is shutting down, and may yet answer those it has.
         return not self.is_up and time.monotonic() - started >= HEALTH_SECONDS / 2
 
-    async def _ask_name(self, seconds: float) -> str:
+    async def _ask_health(self, seconds: float) -> _Health:
         try:
             async with asyncio.timeout(seconds):
                 answer = await self._connections.ask_health(self.url)
-            return msgspec.json.decode(answer.body, type=_Health).node
+            return msgspec.json.decode(answer.body, type=_Health)
         except TimeoutError:
             raise NoAnswer(self.url, f"no answer within {seconds:g} s") from None
         except ValueError:

@@ -92,6 +92,7 @@ class DatabaseState(Struct, frozen=True):
 
 
 class Cluster(Struct, frozen=True):
+    cluster: str
     datacenter: str
     controller: str | None
     nodes: list[NodeState]

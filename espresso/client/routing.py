@@ -12,13 +12,15 @@ from collections import Counter
 from collections.abc import Callable, Coroutine, Hashable, Sequence
 from typing import Any
 
+from msgspec import Struct
+
 from espresso.client.connections import Connections, NoAnswer, base_url
 from espresso.client.messages import Answer, Request, Route
 from espresso.client.nodes import HEALTH_SECONDS, Node
 from espresso.client.results import Cluster, NodeState
 from espresso.concurrency import gather
 from espresso.model.backoff import backoff
-from espresso.model.errors import EspressoError, SetupError, Unavailable
+from espresso.model.errors import EspressoError, Forbidden, SetupError, Unavailable
 from espresso.model.keys import partition_of
 
 _FIRST_CONTACT_SECONDS = 5.0
@@ -34,14 +36,19 @@ class NoServer(Unavailable):
     code = "no_server"
 
 
+class _Scope(Struct):
+    database: str
+
+
 class Routing:
-    def __init__(self, urls: Sequence[str], token: str | None) -> None:
+    def __init__(self, urls: Sequence[str], connections: Connections) -> None:
         if not urls:
             raise SetupError("Give at least one URL, such as http://127.0.0.1:7400.")
-        self._connections = Connections(token)
+        self._connections = connections
         self._given = {url: Node(url, self._connections) for url in map(base_url, urls)}
         self._learned: dict[str, Node] = {}
         self._masters: dict[str, list[str | None]] = {}
+        self._map_path = "/_cluster"
         self._refresh_at = 0.0
         self._refresh_delays = backoff(_SOONEST_REFRESH_SECONDS, _LATEST_REFRESH_SECONDS)
         self._chores: dict[Hashable, asyncio.Task[None]] = {}
@@ -117,11 +124,21 @@ class Routing:
                 self._check(node, HEALTH_SECONDS)
         node = min(self._known(), key=lambda node: not node.is_up)
         try:
-            answer = await self.exchange(node, Request("GET", "/_cluster"), _MAP_SECONDS)
-            await self._learn(answer.decode(Cluster))
+            await self._learn(await self._ask_for_map(node))
         except (NoAnswer, EspressoError) as error:
             _log.debug("Keeping the last map of masters: %s", error)
         self._refresh_at = time.monotonic() + next(self._refresh_delays)
+
+    async def _ask_for_map(self, node: Node) -> Cluster:
+        try:
+            return (await self.exchange(node, Request("GET", self._map_path), _MAP_SECONDS)).decode(
+                Cluster
+            )
+        except Forbidden:
+            # The token is for one database, and may see the map of that one.
+            answer = await self.exchange(node, Request("GET", "/_whoami"), _MAP_SECONDS)
+            self._map_path = f"/_cluster?database={answer.decode(_Scope).database}"
+            raise
 
     async def _learn(self, cluster: Cluster) -> None:
         self._masters = {
@@ -132,7 +149,9 @@ class Routing:
         states = cluster.nodes if len(cluster.nodes) > 1 else []
         advertised = {state.url: state for state in states if self._may_use(state)}
         self._learned = {url: node for url, node in self._learned.items() if url in advertised}
-        await gather(self._meet(advertised[url]) for url in advertised.keys() - self._learned)
+        await gather(
+            self._meet(advertised[url], cluster) for url in advertised.keys() - self._learned
+        )
 
     def _may_use(self, state: NodeState) -> bool:
         needs_tls = all(url.startswith("https:") for url in self._given)
@@ -142,10 +161,11 @@ class Routing:
             and (state.url.startswith("https:") or not needs_tls)
         )
 
-    async def _meet(self, state: NodeState) -> None:
+    async def _meet(self, state: NodeState, cluster: Cluster) -> None:
+        """Through a tunnel, an advertised URL may lead to another cluster's node of that name."""
         node = Node(state.url, self._connections)
         await node.check()
-        if node.name == state.name:
+        if (node.cluster, node.name) == (cluster.cluster, state.name):
             self._learned[node.url] = node
 
     def _start(

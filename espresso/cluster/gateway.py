@@ -31,11 +31,18 @@ from espresso.concurrency import gather
 from espresso.model import limits
 from espresso.model.backoff import backoff
 from espresso.model.entries import Entry
-from espresso.model.errors import EspressoError, NotReady, OutcomeUnknown, PartitionUnavailable
+from espresso.model.errors import (
+    EspressoError,
+    NotReady,
+    OutcomeUnknown,
+    Overloaded,
+    PartitionUnavailable,
+)
 from espresso.model.partitions import Head, Position
 from espresso.transport import ConnectionLost, Peers
 from espresso.writes import Result, WriteBatch
 
+_WAITING_WRITES = 1024
 _ASK_PEERS_SECONDS = 0.5
 _LOG_SECONDS = 1.0
 """A new master may take a moment to know as committed what its forerunner did."""
@@ -46,6 +53,7 @@ class Gateway:
         self.view = view
         self.peers = peers
         self._here = here
+        self._writes: dict[str | None, int] = {}
         self._asked_peers_at: dict[str, float] = {}
 
     async def call(self, node: str | None, request: Request) -> Any:
@@ -74,6 +82,18 @@ class Gateway:
         await self.ask_all({*self.view.nodes, self.peers.name}, Refresh(database, revision))
 
     async def write(self, database: Database, partition: int, batch: WriteBatch) -> list[Result]:
+        """Each master has a queue of its own, so one that hangs keeps nobody from the others."""
+        master = self.view.master_of(database.id, partition)
+        waiting = self._writes.get(master, 0)
+        if waiting >= _most_waiting(batch):
+            raise Overloaded(f"Too many writes are waiting for {master}. Slow down and retry.")
+        self._writes[master] = waiting + 1
+        try:
+            return await self._write(database, partition, batch)
+        finally:
+            self._writes[master] -= 1
+
+    async def _write(self, database: Database, partition: int, batch: WriteBatch) -> list[Result]:
         request = Write(database.id, database.revision, partition, batch)
         hold, may_be_applied = _Hold(self, database), False
         try:
@@ -234,6 +254,12 @@ class _Hold:
         if nodes and nodes <= self._gateway.peers.down:
             return f"waits for {' or '.join(sorted(nodes))}"
         return cause.detail
+
+
+def _most_waiting(batch: WriteBatch) -> int:
+    """Deletes make room, so they go on. A bulk request may bring a batch for every partition."""
+    is_plain = batch.atomic and batch.operations[0].kind != "delete"
+    return _WAITING_WRITES if is_plain else 8 * _WAITING_WRITES
 
 
 def _unknown(database: Database, partition: int) -> OutcomeUnknown:

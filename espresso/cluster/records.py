@@ -1,6 +1,6 @@
 """The records in the coordinator, and their paths. Each is JSON, under a format number."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Raw, Struct, json
 
@@ -23,12 +23,14 @@ MEMBERS = "members"
 ASSIGNMENTS = "assignments"
 CHECKPOINTS = "checkpoints"
 LINKS = "links"
+TOKENS = "tokens"
 PER_DATABASE = (BACKUPS, ROUNDS, ASSIGNMENTS, CHECKPOINTS)
 """Folders whose names start with a database's id, and are tidied some time after its deletion."""
 
 EVERY_DATABASE = "*"
 
 Record = TypeVar("Record")
+Role = Literal["read", "write", "link", "admin"]
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 Placement = tuple[tuple[str, ...], ...]
 """For each partition, the nodes that should hold it. The preferred master comes first."""
@@ -61,6 +63,8 @@ class LiveRecord(Struct, frozen=True):
     folder: int
     process: int
     is_draining: bool = False
+    secret_check: str = ""
+    """The same on all nodes that have the same admin secret, which cannot be had from it."""
 
 
 class TableRecord(Struct, frozen=True):
@@ -197,6 +201,13 @@ class LinkRecord(Struct, frozen=True):
 
     def carries(self, database: str) -> bool:
         return database in self.databases or EVERY_DATABASE in self.databases
+
+
+class TokenRecord(Struct, frozen=True):
+    hash: str
+    role: Role
+    database: str
+    created: float
 
 
 def link_path(name: str) -> str:

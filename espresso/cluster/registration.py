@@ -1,6 +1,7 @@
 """A process's place in its cluster: the cluster's identity, and the node's name."""
 
 import asyncio
+import hmac
 import logging
 import secrets
 import time
@@ -45,15 +46,22 @@ async def found_cluster(coordinator: Coordinator, datacenter: str | None) -> Ide
 
 
 class Registration:
-    def __init__(self, view: View, name: str, node: NodeRecord, folder: int) -> None:
+    def __init__(
+        self, view: View, name: str, node: NodeRecord, folder: int, secret: str | None
+    ) -> None:
         self.name = name
-        self.live = LiveRecord(folder, random_id())
+        self.live = LiveRecord(folder, random_id(), secret_check=_check_of(secret, view.cluster))
         self._view = view
         self._node = node
 
     async def claim(self, patience: float) -> None:
         """`patience` is how long the coordinator may take to notice that a process has died."""
         deadline = time.monotonic() + patience
+        if not await self._view.until(lambda: not self._strangers(), patience):
+            raise SetupError(
+                f"{', '.join(self._strangers())} runs with another --token than this node, or one "
+                "of them has none. All nodes need the same; to change it, stop them all first."
+            )
         while not await self._try_to_claim():
             if time.monotonic() >= deadline:
                 raise self._name_in_use()
@@ -87,6 +95,13 @@ class Registration:
         deadline = time.monotonic() + _PUBLISH_SECONDS
         while self._view.live.get(self.name) != self.live and time.monotonic() < deadline:
             await self._view.changed.wait(0.1)
+
+    def _strangers(self) -> list[str]:
+        return [
+            name
+            for name, live in sorted(self._view.live.items())
+            if name != self.name and live.secret_check != self.live.secret_check
+        ]
 
     async def _try_to_claim(self) -> bool:
         coordinator = self._view.coordinator
@@ -136,6 +151,11 @@ class Registration:
             f"The name '{self.name}' is in use by another running node"
             f"{f', at {other.url}' if other else ''}. {advice}"
         )
+
+
+def _check_of(secret: str | None, cluster: str) -> str:
+    """So short that it tells a mistake, and is of next to no use for guessing the secret."""
+    return hmac.digest(secret.encode(), cluster.encode(), "sha256")[:2].hex() if secret else ""
 
 
 async def _refuses_connections(url: str) -> bool:

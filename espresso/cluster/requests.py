@@ -48,6 +48,9 @@ class Status(Struct, frozen=True):
     """The nodes that this one cannot reach."""
     replicas: dict[str, dict[int, tuple[int, int]]]
     """By database and partition, the replica's id and committed SCN."""
+    reads: int = 0
+    writes: int = 0
+    """Documents asked of this process's replicas since it started."""
 
 
 class Backlog(Struct, frozen=True):
@@ -184,6 +187,13 @@ class LinkReport(_Request, frozen=True):
     reply: ClassVar[Any] = dict[str, LinkState]
 
 
+class AwaitToken(_Request, frozen=True):
+    """Answered once the node knows the token of this name to have this hash, or to be gone."""
+
+    name: str
+    hash: str | None
+
+
 class Drain(_Request, frozen=True):
     reply: ClassVar[Any] = dict[str, list[int]]
     draining: bool
@@ -205,5 +215,6 @@ Request = (
     | Sum
     | Report
     | LinkReport
+    | AwaitToken
     | Drain
 )

@@ -40,6 +40,8 @@ class View:
         self.members: dict[str, records.MemberRecord] = {}
         self.assignments: dict[str, records.Assignment] = {}
         self.links: dict[str, records.LinkRecord] = {}
+        self.tokens: dict[str, records.TokenRecord] = {}
+        self.on_tokens_changed: Callable[[], None] = lambda: None
         self.seats: set[str] = set()
         """The members that this process is."""
         self._ids: dict[str, str] = {}
@@ -53,6 +55,7 @@ class View:
             records.BACKUPS: _mirror(self.backups, records.PartitionBackups, self.backups_changed),
             records.ROUNDS: _mirror(self.rounds, records.BackupRound, self.backups_changed),
             records.LINKS: _mirror(self.links, records.LinkRecord),
+            records.TOKENS: self._on_tokens,
             records.MEMBERS: _mirror(self.members, records.MemberRecord),
             records.ASSIGNMENTS: _mirror(self.assignments, records.Assignment),
             records.DATABASES: self._on_databases,
@@ -71,6 +74,11 @@ class View:
                 while not condition():
                     await self.changed.wait()
         return bool(condition())
+
+    async def until_token(self, name: str, hash: str | None) -> None:
+        await self.until(
+            lambda: (token.hash if (token := self.tokens.get(name)) else None) == hash, 1.0
+        )
 
     async def catch_up_on_nodes(self) -> None:
         """For decisions that must count a node that has only just started."""
@@ -161,6 +169,10 @@ class View:
     async def _on_cluster(self, changes: Changes) -> None:
         if stored := changes.get("controller"):
             self.learn_controller(records.unpack(stored.data, ControllerRecord))
+
+    async def _on_tokens(self, changes: Changes) -> None:
+        await _mirror(self.tokens, records.TokenRecord)(changes)
+        self.on_tokens_changed()
 
     async def _on_partitions(self, changes: Changes) -> None:
         for name, stored in changes.items():

@@ -84,6 +84,10 @@ class InvalidCursor(BadRequest):
     code = "invalid_cursor"
 
 
+class Unauthorized(Refused):
+    status, code = 401, "unauthorized"
+
+
 class Forbidden(Refused):
     status, code = 403, "forbidden"
 

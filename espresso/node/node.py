@@ -64,6 +64,7 @@ class Node:
             self._fail,
         )
         self.worker = self._resources.worker
+        self._reads = self._writes = 0
         self._hosting: set[str] = set()
         peers.deliver_to(self)
 
@@ -101,16 +102,20 @@ class Node:
     async def on_call(self, request: Request) -> Any:
         if isinstance(request, requests.Report):
             replicas = {id: here.identities() for id, here in self.databases.items()}
-            return requests.Status(sorted(self._peers.down), replicas)
+            return requests.Status(sorted(self._peers.down), replicas, self._reads, self._writes)
         if isinstance(request, requests.LinkReport):
             return self.link_states()
+        if isinstance(request, requests.AwaitToken):
+            return await self._view.until_token(request.name, request.hash)
         if isinstance(request, requests.Drain):
             return await self.drain(request.draining)
         database = await self._view.at_least(request.database, request.revision)
         match request:
             case requests.Read():
+                self._reads += len(request.keys)
                 return await reading.read(self._hosted(database), request)
             case requests.Write():
+                self._writes += len(request.batch.operations)
                 hosted = self._hosted(database).replica(request.partition)
                 return await writing.write(hosted, request.batch)
             case requests.ReadLog():

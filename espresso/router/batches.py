@@ -24,6 +24,7 @@ from espresso.model.errors import (
 from espresso.model.keys import Key, encode_key, partition_of
 from espresso.model.versions import etag_of
 from espresso.router import parsing
+from espresso.router.access import needs
 from espresso.router.rendering import able_to_read, listed
 from espresso.router.responses import answer, place_headers, problem
 from espresso.schema.catalog import Table
@@ -65,6 +66,7 @@ class Batches:
             web.post("/{database}/_get", self.get),
         ]
 
+    @needs("write")
     async def transaction(self, request: web.Request) -> web.Response:
         body, given = await _operations(
             request, "A transaction", limits.TRANSACTION_BYTES, limits.TRANSACTION_OPERATIONS
@@ -88,6 +90,7 @@ class Batches:
             return problem(_naming_operation(refusal), headers)
         return answer({"scn": scn, "results": [_described(r) for r in results]}, 200, headers)
 
+    @needs("write")
     async def bulk(self, request: web.Request) -> web.Response:
         body, given = await _operations(
             request, "A bulk request", limits.BULK_BYTES, limits.BULK_OPERATIONS
@@ -119,6 +122,7 @@ class Batches:
         described = [_described(results[index], with_scn=True) for index in range(len(results))]
         return answer({"errors": len(problems), "results": described})
 
+    @needs("read")
     async def get(self, request: web.Request) -> web.Response:
         eventual = parsing.is_eventual(parsing.parameters(request, ("consistency",)))
         body = await parsing.body(request, limits.BULK_BYTES, "A multi-get")

@@ -14,6 +14,8 @@ from espresso.model.errors import Overloaded
 
 @dataclass(slots=True)
 class Budget:
+    seconds: float
+    """How long a body may take to arrive."""
     free: int = 4 * limits.BULK_BYTES
 
 

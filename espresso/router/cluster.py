@@ -10,10 +10,12 @@ from espresso.cluster.backups import Backups
 from espresso.cluster.database import Database
 from espresso.cluster.gateway import Gateway
 from espresso.cluster.operations import Operations, require_partition
+from espresso.cluster.records import EVERY_DATABASE
 from espresso.cluster.requests import Report, Status
 from espresso.model import limits
 from espresso.model.errors import Unavailable
 from espresso.router import parsing
+from espresso.router.access import GRANT, needs
 from espresso.router.responses import answer
 from espresso.storage import archive
 
@@ -56,6 +58,7 @@ class Cluster:
             web.delete("/_cluster/nodes/{name}", self.remove),
         ]
 
+    @needs("nothing")
     async def health(self, request: web.Request) -> web.Response:
         if (
             parsing.flag(parsing.parameters(request, ("ready",)), "ready")
@@ -66,8 +69,10 @@ class Cluster:
             {"status": "ok", "node": self._gateway.peers.name, "cluster": self._view.cluster}
         )
 
+    @needs("any token")
     async def describe(self, request: web.Request) -> web.Response:
-        parsing.parameters(request)
+        only = parsing.parameters(request, ("database",)).get("database", EVERY_DATABASE)
+        request[GRANT].require("read", only)
         view = self._view
         reports = await self._gateway.ask_all(view.nodes, Report(), _REPORT_SECONDS)
         nodes = [
@@ -79,6 +84,8 @@ class Cluster:
                 "roles": node.roles,
                 "draining": name in view.live and view.live[name].is_draining,
                 "leaving": node.is_leaving,
+                "reads": reports[name].reads if name in reports else None,
+                "writes": reports[name].writes if name in reports else None,
             }
             for name, node in sorted(view.nodes.items())
         ]
@@ -91,9 +98,11 @@ class Cluster:
                 "backups": self._backups(database),
             }
             for database in sorted(view.databases.values(), key=lambda database: database.name)
+            if only in (database.name, EVERY_DATABASE)
         }
         return answer(
             {
+                "cluster": view.cluster,
                 "datacenter": view.datacenter,
                 "controller": view.controller.node if view.controller else None,
                 "nodes": nodes,

@@ -15,6 +15,7 @@ from espresso.model.errors import EspressoError, InvalidDocument, MethodNotAllow
 from espresso.model.keys import Key, encode_key, partition_of
 from espresso.model.versions import etag_of
 from espresso.router import parsing
+from espresso.router.access import needs
 from espresso.router.lists import list_documents
 from espresso.router.rendering import able_to_read
 from espresso.router.responses import answer, place_headers, problem, version_headers
@@ -35,6 +36,7 @@ class Documents:
     def routes(self) -> list[web.RouteDef]:
         return [web.get(_PATH, self.read), *(web.route(m, _PATH, self.write) for m in _KINDS)]
 
+    @needs("read")
     async def read(self, request: web.Request) -> web.Response:
         database, table, key = await self._locate(request)
         if len(key) < len(table.schemas.key.names):
@@ -64,6 +66,7 @@ class Documents:
                 return web.Response(status=304, headers=headers)
         return answer(document, 200, headers)
 
+    @needs("write")
     async def write(self, request: web.Request) -> web.Response:
         database, table, key = await self._locate(request)
         parsing.parameters(request)

@@ -28,7 +28,6 @@ SCHEMA_VERSION = "Espresso-Schema-Version"
 
 _IDEMPOTENCY_KEY = "Idempotency-Key"
 _CONDITIONS = (hdrs.IF_MATCH, hdrs.IF_NONE_MATCH, hdrs.IF_UNMODIFIED_SINCE, hdrs.IF_MODIFIED_SINCE)
-_BODY_SECONDS = 60.0
 _STRAY_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 _NUMBER = re.compile(r"[0-9]{1,10}")
 
@@ -172,7 +171,7 @@ async def _receive(request: web.Request, most: int) -> bytes:
         share.take(len(data))
         return data
     chunks = []
-    async with asyncio.timeout(_BODY_SECONDS):
+    async with asyncio.timeout(share.budget.seconds):
         while share.size <= most and (chunk := await content.readany()):
             share.take(len(chunk))
             chunks.append(chunk)

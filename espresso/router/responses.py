@@ -26,6 +26,8 @@ def problem(details: dict[str, Any], headers: Mapping[str, str] | None = None) -
     headers = {hdrs.CONTENT_TYPE: "application/problem+json", **(headers or {})}
     if details["status"] in (429, 503):
         headers[hdrs.RETRY_AFTER] = "1"
+    elif details["status"] == 401:
+        headers[hdrs.WWW_AUTHENTICATE] = "Bearer"
     return answer(details, details["status"], headers)
 
 

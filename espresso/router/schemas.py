@@ -13,6 +13,7 @@ from espresso.cluster.tables import TableSettings
 from espresso.model import limits
 from espresso.model.errors import Forbidden
 from espresso.router import parsing
+from espresso.router.access import needs
 from espresso.router.responses import answer
 
 _BODY_BYTES = 4 * limits.SCHEMA_BYTES
@@ -40,16 +41,19 @@ class Schemas:
             web.get(table + "/{version}", self.get_table),
         ]
 
+    @needs("read")
     async def get_all(self, request: web.Request) -> web.Response:
         parsing.parameters(request)
         databases = sorted(self._view.databases.values(), key=lambda database: database.name)
         return answer({"databases": {db.name: _database(db) for db in databases}})
 
+    @needs("read")
     async def get_database(self, request: web.Request) -> web.Response:
         parsing.parameters(request)
         _, name = parsing.segments(request)
         return answer(_database(await self._view.named(name)))
 
+    @needs("read")
     async def get_table(self, request: web.Request) -> web.Response:
         parsing.parameters(request)
         _, database_name, name, *rest = parsing.segments(request)

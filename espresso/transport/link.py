@@ -25,6 +25,8 @@ _SILENT_BEATS = 8
 _CALL_QUEUE_BYTES = 32 * limits.MIB
 _NOTE_QUEUE_BYTES = 96 * limits.MIB
 
+_MISCONFIGURED = (aiohttp.WSServerHandshakeError, aiohttp.ClientSSLError)
+
 _decode_answers = msgpack.Decoder(list[Answer]).decode
 _log = logging.getLogger(__name__)
 
@@ -55,6 +57,7 @@ class Link:
         self._ids = count()
         self._silent_beats = 0
         self._is_up: bool | None = None
+        self._last_cause: type = type(None)
         self._dial_now = asyncio.Event()
 
     def send(self, note: object) -> None:
@@ -141,11 +144,13 @@ class Link:
         raise ConnectionResetError("it closed the connection")
 
     def _set_up(self, is_up: bool, cause: Exception | None = None) -> None:
-        if is_up == self._is_up:
+        is_news = isinstance(cause, _MISCONFIGURED) and type(cause) is not self._last_cause
+        self._last_cause = type(cause)
+        if is_up == self._is_up and not is_news:
             return
         if is_up:
             _log.info("Connected to %s", self.node)
-        elif self._is_up or isinstance(cause, aiohttp.WSServerHandshakeError):
+        elif self._is_up or isinstance(cause, _MISCONFIGURED):
             _log.warning("Cannot reach %s at %s: %s", self.node, self.url, cause)
         self._is_up = is_up
         self._report(self.node, is_up)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import ssl
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -33,6 +34,13 @@ class Inbox(Protocol):
     async def on_call(self, call: Any) -> object: ...
 
     def on_peer_changed(self, node: str) -> None: ...
+
+
+def open_session(secret: str | None, trust: ssl.SSLContext | bool) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, ssl=trust),
+        headers={"Authorization": f"Bearer {secret}"} if secret else None,
+    )
 
 
 class Peers:

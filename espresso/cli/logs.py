@@ -1,0 +1,39 @@
+"""A server's log: lines for a person, or JSON for a collector."""
+
+import logging
+from datetime import UTC, datetime
+
+from msgspec import json
+
+from espresso.cli.terminal import printable
+
+
+class _Text(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        # Users' text must not forge a line, or drive the terminal.
+        record.message = printable(record.message)
+        return super().formatMessage(record)
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage().encode(errors="replace").decode(),
+        }
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.encode(line).decode()
+
+
+def start_logging(format: str, level: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        _Json() if format == "json" else _Text("%(asctime)s %(levelname)s %(message)s")
+    )
+    # Libraries stay at warnings: their debug lines can hold headers, and so secrets.
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    for package in ("espresso", "databus", "snapshot", "replicator"):
+        logging.getLogger(package).setLevel(level.upper())

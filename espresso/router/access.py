@@ -1,0 +1,152 @@
+"""Who may do what.
+
+A route says what it `needs`; one that says nothing is for the cluster's admins alone. Without an
+admin secret there are no tokens: the server is then on loopback, and keeps only web pages out.
+"""
+
+import asyncio
+import hmac
+import ipaddress
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal, TypeVar
+
+from aiohttp import hdrs, web
+from yarl import URL
+
+from espresso.cluster.records import EVERY_DATABASE, Role
+from espresso.cluster.tokens import hash_of
+from espresso.cluster.view import View
+from espresso.model.errors import Forbidden, Unauthorized
+
+Need = Role | Literal["nothing", "any token", "secret"]
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+_MEETS: dict[Role, tuple[Need, ...]] = {
+    "read": ("read",),
+    "write": ("read", "write"),
+    "link": ("link",),
+    "admin": ("read", "write", "link", "admin"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    name: str | None
+    """None for the admin secret, and for anyone on a server that has none."""
+    role: Role = "admin"
+    database: str = EVERY_DATABASE
+
+    def require(self, need: Need, database: str) -> None:
+        if need == "any token" or self.name is None:
+            return
+        if need not in _MEETS[self.role] or self.database not in (database, EVERY_DATABASE):
+            wanted = "the admin secret" if need == "secret" else _describe(need, database)
+            raise Forbidden(
+                f"The token '{self.name}' has {_describe(self.role, self.database)}, and this "
+                f"needs {wanted}."
+            )
+
+
+GRANT = web.RequestKey("grant", Grant)
+_EVERYTHING = Grant(None)
+
+
+def needs(need: Need) -> Callable[[Handler], Handler]:
+    """On the database in the route's path; or, if there is none, on all databases."""
+
+    def mark(handler: Handler) -> Handler:
+        handler.need = need  # type: ignore[attr-defined]
+        return handler
+
+    return mark
+
+
+class Access:
+    def __init__(self, view: View, secret: str | None, advertised_host: str) -> None:
+        self.is_open = secret is None
+        self._view = view
+        self._secret_hash = hash_of(secret or "")
+        self._advertised_host = advertised_host
+        self._grants: dict[str, Grant] = {}
+        self._in_use: dict[asyncio.Transport, str] = {}
+        """The hash under which each connection's present request was let in."""
+        view.on_tokens_changed = self._read_tokens
+        self._read_tokens()
+
+    def admit(self, request: web.Request) -> None:
+        """Call `release` once the request has been answered."""
+        if self.is_open:
+            _require_local(request, self._advertised_host)
+            request[GRANT] = _EVERYTHING
+            return
+        match = request.match_info
+        # A path or method that does not exist is no secret to one who has a token.
+        need: Need = (
+            "any token" if match.http_exception else getattr(match.handler, "need", "admin")
+        )
+        if need != "nothing":
+            grant = request[GRANT] = self._grant(request)
+            grant.require(need, match.get("database", EVERY_DATABASE))
+
+    def release(self, connection: asyncio.Transport | None) -> None:
+        if connection:
+            self._in_use.pop(connection, None)
+
+    def _grant(self, request: web.Request) -> Grant:
+        scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise Unauthorized("This needs a token. Send 'Authorization: Bearer' and the token.")
+        hash = hash_of(token.strip())
+        if hmac.compare_digest(hash, self._secret_hash):
+            return _EVERYTHING
+        if (grant := self._grants.get(hash)) is None:
+            raise Unauthorized("The token is not this cluster's, or has been revoked.")
+        if connection := request.transport:
+            self._in_use[connection] = hash
+        return grant
+
+    def _read_tokens(self) -> None:
+        self._grants = {
+            token.hash: Grant(name, token.role, token.database)
+            for name, token in self._view.tokens.items()
+        }
+        for connection, hash in list(self._in_use.items()):
+            if hash not in self._grants:
+                connection.abort()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _describe(role: Need, database: str) -> str:
+    scope = "all databases" if database == EVERY_DATABASE else repr(database[:80])
+    return f"the role '{role}' on {scope}"
+
+
+def _require_local(request: web.Request, advertised_host: str) -> None:
+    """A web page can send requests to loopback, or rebind its own name to it. Both show here."""
+    host = request.headers.get(hdrs.HOST)
+    if host is not None and not _is_own_host(host, advertised_host):
+        raise Forbidden(
+            f"This server answers only under a loopback name, not {host!r:.80}. "
+            "Use 127.0.0.1 or localhost."
+        )
+    origin = request.headers.get(hdrs.ORIGIN)
+    if origin is not None and origin != f"{request.scheme}://{host}":
+        raise Forbidden(f"Web pages from {origin!r:.80} may not use this server.")
+
+
+@lru_cache(maxsize=64)
+def _is_own_host(header: str, advertised_host: str) -> bool:
+    try:
+        url = URL(f"//{header}")
+        host = url.raw_host if url.raw_user is None and url.raw_path in ("", "/") else None
+    except ValueError:
+        return False
+    return host is not None and (is_loopback(host) or host == advertised_host)

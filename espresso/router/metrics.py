@@ -1,0 +1,117 @@
+"""/_metrics, for Prometheus. All but requests and loop lag is read when it is asked for."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from time import perf_counter
+
+from aiohttp import hdrs, web
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from espresso.concurrency import gather
+from espresso.model.errors import EspressoError
+from espresso.router import parsing
+from espresso.router.access import needs
+
+Source = Callable[[], Awaitable[Iterable[Metric]]]
+Samples = Iterable[tuple[Sequence[str], float]]
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_LAG_PROBE_SECONDS = 0.25
+_SOURCE_SECONDS = 3.0
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.sources: list[Source] = []
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        registry = self._registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        labels = ("route", "method")
+        self._requests = Counter(
+            "espresso_requests", "Requests answered.", (*labels, "status"), registry=registry
+        )
+        self._durations = Histogram(
+            "espresso_request_duration_seconds",
+            "Time from a request's headers to its answer.",
+            labels,
+            registry=registry,
+            buckets=_SECONDS,
+        )
+        self._lag = Histogram(
+            "espresso_loop_lag_seconds",
+            "How late the event loop runs a timer.",
+            registry=registry,
+            buckets=_SECONDS,
+        )
+        self._series: dict[tuple[object, int], tuple[Counter, Histogram]] = {}
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get("/_metrics", self.scrape)]
+
+    def count(self, request: web.Request, status: int, seconds: float | None) -> None:
+        """Labels come from the route table, so no client can add series without bound."""
+        match = request.match_info
+        route = None if match.http_exception else match.route
+        if (series := self._series.get((route, status))) is None:
+            labels = (
+                (route.resource.canonical, route.method) if route and route.resource else ("", "")
+            )
+            series = self._requests.labels(*labels, status), self._durations.labels(*labels)
+            self._series[route, status] = series
+        series[0].inc()
+        if seconds is not None:
+            series[1].observe(seconds)
+
+    async def watch_loop(self) -> None:
+        while True:
+            due = perf_counter() + _LAG_PROBE_SECONDS
+            await asyncio.sleep(_LAG_PROBE_SECONDS)
+            self._lag.observe(max(0.0, perf_counter() - due))
+
+    @needs("read")
+    async def scrape(self, request: web.Request) -> web.Response:
+        parsing.parameters(request)
+        found = [metric for some in await gather(map(_read, self.sources)) for metric in some]
+        body = generate_latest(self._registry) + generate_latest(_Fixed(found))
+        return web.Response(body=body, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE_LATEST})
+
+
+def gauge(name: str, help: str, labels: Sequence[str], samples: Samples) -> Metric:
+    return _filled(GaugeMetricFamily(f"espresso_{name}", help, labels=labels), samples)
+
+
+def counter(name: str, help: str, labels: Sequence[str], samples: Samples) -> Metric:
+    return _filled(CounterMetricFamily(f"espresso_{name}", help, labels=labels), samples)
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, samples: Samples) -> Metric:
+    for labels, value in samples:
+        family.add_metric(labels, value)
+    return family
+
+
+async def _read(source: Source) -> Iterable[Metric]:
+    """A scrape matters most when something is down, so it goes on without a source that waits."""
+    try:
+        async with asyncio.timeout(_SOURCE_SECONDS):
+            return await source()
+    except (TimeoutError, EspressoError):
+        return ()
+
+
+class _Fixed(Collector):
+    def __init__(self, metrics: list[Metric]) -> None:
+        self._metrics = metrics
+
+    def collect(self) -> list[Metric]:
+        return self._metrics
