@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up test soak bench lint
+.PHONY: up test soak bench lint simulate
 
 up: .venv/.runtime
 	@$(BIN)/espresso up
@@ -20,6 +20,11 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# SEEDS=, FIRST= and JOBS= vary the run. SEED= prints the trace of that one seed.
+simulate: .venv/.dev
+	@$(BIN)/python -m tests.simulation $(if $(SEED),trace $(SEED),run \
+		--seeds $(or $(SEEDS),10000) --first $(or $(FIRST),0) --jobs $(or $(JOBS),1))
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -35,7 +35,7 @@ class Follower:
         self._sent = resume_at
         self._told_committed = 0
         self._serial = self._answered = self._rewound_at = 0
-        self._sent_at = -inf
+        self._first_sent_at, self._sent_at = inf, -inf
         self._waiting_since: float | None = None
         self._fetching = self._closed = False
 
@@ -76,6 +76,8 @@ class Follower:
         self.probe(now)
 
     def on_reply(self, reply: Reply, now: float) -> None:
+        if reply.sent_at < self._first_sent_at:
+            return  # It answers an earlier line to this node, which had serials of its own.
         is_news = reply.serial > self._answered
         if self.member is None or self.member.replica != reply.replica:
             if not is_news:
@@ -119,7 +121,7 @@ class Follower:
         )
         if entries:
             self._sent = entries[-1].scn
-        self._sent_at = now
+        self._first_sent_at, self._sent_at = min(self._first_sent_at, now), now
         if self._waiting_since is None:
             self._waiting_since = now
         self._effects.wake_at(now + timing.TICK)

@@ -20,6 +20,15 @@ class Wanted:
     """The preferred master comes first."""
     min_in_sync: int
 
+    def keeps(self, member: Member, record: PartitionRecord) -> bool:
+        """Whether a node must keep this replica, rather than discard it.
+
+        The record may be old, and a claim or a join may still land. So a copy that is not wanted
+        goes only once the in-sync set has been seen to be just those that are.
+        """
+        in_sync = {other.node for other in record.in_sync}
+        return member.node in self.nodes or in_sync != set(self.nodes)
+
 
 class Membership:
     def __init__(self, effects: Effects, record: PartitionRecord, wanted: Wanted) -> None:

@@ -39,4 +39,11 @@ class Superseded(Struct, array_like=True, frozen=True, gc=False, tag=2):
     generation: int
 
 
-Message = Append | Reply | Superseded
+class Replaced(Struct, array_like=True, frozen=True, gc=False, tag=3):
+    """Tells a master, which may be idle, that the replica it counts on this node is no more."""
+
+    history: int
+    generation: int
+
+
+Message = Append | Reply | Superseded | Replaced

@@ -14,7 +14,7 @@ from espresso.replication.effects import Effects
 from espresso.replication.log import Log
 from espresso.replication.master import Master
 from espresso.replication.membership import Membership, Wanted
-from espresso.replication.messages import Append, Message, Reply, Superseded
+from espresso.replication.messages import Append, Message, Replaced, Reply, Superseded
 
 
 class Replica:
@@ -64,6 +64,8 @@ class Replica:
             and message.generation == self.master.generation
         ):
             self.master.on_reply(node, message, now)
+        elif isinstance(message, Replaced):
+            self.on_peer_changed(node, now)
 
     def on_peer_changed(self, node: str, now: float) -> None:
         if self.master:
@@ -109,7 +111,7 @@ class Replica:
                 claim = record.changed(generation=1, master=self.me, in_sync=(self.me,))
                 membership.propose(claim, now)
         elif record.master != self.me or record.generation < self.log.generation:
-            return
+            self._report_if_replaced(now)
         elif generation_of(self.log.last) == record.generation:
             # Entries sent before the restart may be missing here; their SCNs must not recur.
             membership.propose(record.promoting(self.me), now)
@@ -117,6 +119,14 @@ class Replica:
             self._effects.wake_at(self._quiet_until())
         else:
             self.master = Master(self.me, membership, self.log, self._effects, self._down, now)
+
+    def _report_if_replaced(self, now: float) -> None:
+        # A node can discard a copy just as it joins, with no restart for the master to notice.
+        record, me = self.record, self.me
+        is_named = any(member.node == me.node for member in record.in_sync)
+        if is_named and not self.is_in_sync() and record.master and record.master.node != me.node:
+            self._effects.send(record.master.node, Replaced(self.history, record.generation))
+            self._effects.wake_at(now + timing.REMIND)
 
     def _quiet_until(self) -> float:
         # A set of one was shrunk by this replica as master, after it had waited out all others.

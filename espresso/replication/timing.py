@@ -8,6 +8,8 @@ QUIET = LEASE * 1.1
 TICK = 0.1
 """How often a master with anything outstanding looks at it."""
 RESEND = 0.25
+REMIND = 1.0
+"""How often a replica tells the master that the in-sync set still names the one it replaced."""
 OVERDUE = 2.0
 """A slave that leaves a message unanswered for this long is dropped."""
 HANDOVER = 2.0

@@ -1,0 +1,67 @@
+"""What a node stores, and the group commit that gets it there. Mirrors espresso.storage."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(eq=False)
+class StoredReplica:
+    partition: int
+    identity: int
+    generation: int = 0
+    applied: int = 0
+    time: int = 0
+    log: dict = field(default_factory=dict)
+    """By SCN, in order."""
+    rows: dict = field(default_factory=dict)
+
+    def write(self, write):
+        if write.generation is not None:
+            self.generation = write.generation
+        if write.truncate_after is not None:
+            self.log = {scn: e for scn, e in self.log.items() if scn <= write.truncate_after}
+        for entry in write.entries:
+            self.log[entry.scn] = entry
+
+    def apply(self, entries):
+        for entry in entries:
+            for change in entry.changes:
+                self.rows[change.row.table, change.row.key] = change.row
+        self.applied, self.time = entries[-1].scn, entries[-1].time
+
+    def entries(self, after, through=float("inf")):
+        return [entry for scn, entry in self.log.items() if after < scn <= through]
+
+
+class Store:
+    """One process's writes. They reach the disk in order, and each whole or not at all."""
+
+    def __init__(self, world, process):
+        self._after, self._random = world.scheduler.after, world.random
+        self._seconds = world.scenario.disk_seconds
+        self._process = process
+        self._syncing, self._waiting = [], []
+
+    def submit(self, change, argument, done):
+        self._waiting.append((change, argument, done))
+        if not self._syncing:
+            self._start_sync()
+
+    def crash(self):
+        """The sync under way may have finished unseen. All that waited for the next is lost."""
+        if self._random.random() < 0.3:
+            for change, argument, _ in self._syncing:
+                change(argument)
+
+    def _start_sync(self):
+        self._syncing, self._waiting = self._waiting, []
+        seconds = self._seconds * (0.2 + self._random.random()) + self._process.node.disk_stall
+        self._after(seconds, self._process, self._finish_sync)
+
+    def _finish_sync(self):
+        for change, argument, _ in self._syncing:
+            change(argument)
+        for _, _, done in self._syncing:
+            done(self._process.now())
+        self._syncing = []
+        if self._waiting:
+            self._start_sync()

@@ -1,0 +1,29 @@
+"""Checks the checkers: with any clause of the rules switched off, a test must fail."""
+
+import pytest
+
+from tests.simulation.hunting import recorded
+from tests.simulation.mutants import MUTANTS, SEEDED, STORIES
+from tests.simulation.world import simulate
+
+ADVICE = "If the code has changed, find new seeds: .venv/bin/python -m tests.simulation hunt"
+
+
+@pytest.mark.parametrize("name", SEEDED)
+def test_a_checker_catches_the_mutant(name):
+    caught = recorded().get(name)
+    assert caught, ADVICE
+    with MUTANTS[name].applied():
+        assert simulate(caught["seed"]).broken == caught["breaks"], ADVICE
+    verdict = simulate(caught["seed"])
+    assert not verdict.broken, str(verdict)
+
+
+@pytest.mark.parametrize("name", STORIES)
+def test_a_story_catches_the_mutant(name):
+    with MUTANTS[name].applied(), pytest.raises(AssertionError):
+        STORIES[name]()
+
+
+def test_the_simulator_has_a_mutant_for_every_rule():
+    assert {MUTANTS[name].rule for name in SEEDED} == set(range(1, 11))
