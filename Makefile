@@ -6,8 +6,10 @@ BIN := .venv/bin
 up: .venv/.runtime
 	@$(BIN)/espresso up
 
+# Most tests wait on other processes, so more workers than cores pays.
 test: lint
-	$(BIN)/pytest -n 2
+	@.ci/install-programs
+	$(BIN)/pytest -n 4 --dist worksteal
 
 soak: .venv/.dev
 	$(BIN)/pytest -m long
