@@ -11,12 +11,14 @@ from databus.events import (
     TableDropped,
     Transaction,
 )
+from databus.marks import Mark
 
 __all__ = [
     "Batch",
     "Change",
     "Consumer",
     "Event",
+    "Mark",
     "SnapshotBegin",
     "SnapshotEnd",
     "SnapshotRows",

@@ -17,16 +17,23 @@ class _Checkpoint(msgspec.Struct, tag="checkpoint"):
     caught_up: bool
 
 
+class _Assignment(msgspec.Struct, tag="assignment"):
+    partitions: list[int]
+    epochs: list[int]
+
+
 class _Error(msgspec.Struct, tag="error"):
     pass
 
 
-_decode = msgspec.json.Decoder(Event | _Checkpoint | _Error).decode
+_Line = Event | _Checkpoint | _Assignment | _Error
+_decode = msgspec.json.Decoder(_Line).decode
 
 
 class Batcher:
     def __init__(self) -> None:
         self._events: list[Event] = []
+        self._assignment: dict[int, int] = {}
 
     def feed(self, lines: Iterable[bytes]) -> Iterator[Batch]:
         """The batches that these lines complete. An error line is raised."""
@@ -34,7 +41,9 @@ class Batcher:
             match parsed := _parse(line):
                 case _Checkpoint():
                     events, self._events = self._events, []
-                    yield Batch(events, parsed.cursor, parsed.caught_up)
+                    yield Batch(events, parsed.cursor, parsed.caught_up, self._assignment)
+                case _Assignment():
+                    self._assignment = dict(zip(parsed.partitions, parsed.epochs, strict=True))
                 case _Error():
                     problem = msgspec.json.decode(line)
                     del problem["type"]
@@ -48,9 +57,9 @@ class Batcher:
                     self._events.append(parsed)
 
 
-def _parse(line: bytes) -> Event | _Checkpoint | _Error:
+def _parse(line: bytes) -> _Line:
     try:
-        parsed: Event | _Checkpoint | _Error = _decode(line)
+        parsed: _Line = _decode(line)
     except ValueError as error:
         raise EspressoError(
             f"The stream has a line that this consumer cannot read ({error}). "

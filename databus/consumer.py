@@ -1,7 +1,8 @@
 """Reads a database's changes, through broken connections and failovers.
 
 The cursor moves only when a batch has been dealt with, and every connection starts from it. So
-there is no gap, and a batch comes again only if the caller did not finish it.
+there is no gap, and a batch comes again only if the caller did not finish it. In a group,
+a connection starts from the group's checkpoint instead, which is never ahead of the cursor.
 """
 
 import asyncio
@@ -12,6 +13,7 @@ from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing, closing
 
 from databus.batching import Batcher
+from databus.checkpointing import Checkpointer
 from databus.events import Batch, SnapshotBegin
 from espresso.client import Client
 from espresso.model.backoff import backoff
@@ -27,7 +29,11 @@ class Consumer:
     `since` is "start", "now" or a batch's cursor. With `follow=False` it ends once it has caught
     up. `on_snapshot(partition)` must forget all that came from that partition, whose documents
     then come again as puts; without it, a cursor whose history is gone raises `HistoryGone`.
-    Callbacks may be plain or async.
+    `bootstrap=True` starts over too, for a caller that acts on `SnapshotBegin` itself. Callbacks
+    may be plain or async.
+
+    Consumers of one `group` share the partitions, and the server keeps their place: `since`
+    counts only for the first. A batch is checkpointed after the loop body has come to its end.
 
     A connection that brings nothing for `silence` seconds is replaced. After `patience` seconds of
     failures with no progress, the consumer raises `Unavailable`.
@@ -38,19 +44,27 @@ class Consumer:
         client: Client,
         database: str,
         *,
+        group: str | None = None,
         since: str = "start",
         tables: str | Iterable[str] | None = None,
         partitions: Iterable[int] | None = None,
         before: bool = False,
         follow: bool = True,
         on_snapshot: Callable[[int], object] | None = None,
+        bootstrap: bool = False,
         silence: float = 8.0,
         patience: float = 60.0,
     ) -> None:
         self.cursor = since
         """Just after the last batch that was dealt with. Iterating again goes on from here."""
+        self.assignment: dict[int, int] = {}
+        """That of the latest batch."""
         self._client = client
         self._path = f"/{require_name(database, 'database')}/_changes"
+        self._checkpointer = None
+        if group is not None:
+            path = f"/{database}/_groups/{require_name(group, 'group')}"
+            self._checkpointer = Checkpointer(client, path)
         self._follow = follow
         self._on_snapshot = on_snapshot
         self._silence = silence
@@ -62,19 +76,30 @@ class Consumer:
             "partitions": None if partitions is None else list(partitions),
             "before": before,
             "follow": follow,
-            "bootstrap": on_snapshot is not None,
+            "bootstrap": bootstrap or on_snapshot is not None,
+            "group": group,
         }
 
     async def __aiter__(self) -> AsyncGenerator[Batch]:
         async with aclosing(self._batches()) as batches:
             async for batch in batches:
+                self.assignment = batch.assignment
                 for event in batch.events:
                     if self._on_snapshot and isinstance(event, SnapshotBegin):
                         await _call(self._on_snapshot, event.partition)
                 yield batch
-                self.cursor = batch.cursor
+                self._finish(batch)
                 if batch.caught_up and not self._follow:
                     return
+
+    async def checkpoint(self, batch: Batch) -> None:
+        """Counts the batch in hand as dealt with, and in a group stores that at once.
+
+        Call it before a `break`, which a consumer cannot tell from an exception.
+        """
+        self._finish(batch)
+        if self._checkpointer:
+            await self._checkpointer.store()
 
     async def run(
         self,
@@ -97,23 +122,37 @@ class Consumer:
                         raise
                     await _call(on_error, batch, error)
 
+    def _finish(self, batch: Batch) -> None:
+        self.cursor = batch.cursor
+        if self._checkpointer:
+            self._checkpointer.reach(batch.cursor)
+
     async def _batches(self) -> AsyncGenerator[Batch]:
         outage: _Outage | None = None
         while True:
             options, batcher = {"since": self.cursor, **self._options}, Batcher()
             stream = await self._client.open_stream(self._path, options, timeout=self._patience)
-            try:
-                with closing(stream):
+            with closing(stream):
+                try:
                     while True:
                         for batch in batcher.feed(await stream.read(self._silence)):
-                            # Each connection opens with a checkpoint, which alone is no progress.
-                            if batch.cursor != self.cursor or batch.caught_up:
+                            if self._is_progress(batch):
                                 outage = None
                             yield batch
-            except Unavailable as error:
-                stream.avoid_node()
-                outage = outage or _Outage(self._patience)
-                await outage.pause(error)
+                except Unavailable as error:
+                    stream.avoid_node()
+                    cause = error
+                finally:
+                    # While the connection lasts, the partitions are still this member's.
+                    if self._checkpointer:
+                        await self._checkpointer.flush()
+            outage = outage or _Outage(self._patience)
+            await outage.pause(cause)
+
+    def _is_progress(self, batch: Batch) -> bool:
+        """Not the checkpoint that opens a connection, though a member's has new epochs in it."""
+        has_moved = batch.cursor != self.cursor and self._checkpointer is None
+        return has_moved or batch.caught_up or bool(batch.events)
 
 
 class _Outage:

@@ -19,11 +19,14 @@ class Change(Struct, omit_defaults=True):
     before: dict[str, Any] | None = None
     """The document that it replaced, if that was asked for and the table keeps it."""
     partition: int = -1
+    history: str = ""
     scn: int = -1
 
 
 class _Event(Struct, tag_field="type"):
     partition: int
+    history: str
+    """SCNs can be compared only within one history of one partition."""
     scn: int
 
 
@@ -33,7 +36,7 @@ class _Changes(_Event):
     def __post_init__(self) -> None:
         # The stream gives these once for all of a line's changes.
         for change in self.changes:
-            change.partition, change.scn = self.partition, self.scn
+            change.partition, change.history, change.scn = self.partition, self.history, self.scn
 
 
 class Transaction(_Changes, tag="transaction"):
@@ -72,6 +75,8 @@ class Batch(Struct, frozen=True):
     cursor: str
     """Where to go on from, once this batch has been dealt with."""
     caught_up: bool
+    assignment: dict[int, int] = {}
+    """In a group, this member's partitions, each with an epoch that rises whenever it moves."""
 
     @property
     def changes(self) -> list[Change]:

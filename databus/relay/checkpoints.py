@@ -9,7 +9,7 @@ from espresso.cluster import editing, records
 from espresso.cluster.database import Database
 from espresso.cluster.records import Assignment
 from espresso.cluster.view import View
-from espresso.coordination import Check, StepFailed
+from espresso.coordination import Check, Delete, Set, Step, StepFailed
 from espresso.model.errors import NotFound
 from espresso.model.partitions import Position
 
@@ -31,6 +31,7 @@ class Checkpoints:
     def __init__(self, view: View, database: Database, job: str) -> None:
         self.job = job
         self.path = f"{records.CHECKPOINTS}/{job}"
+        self._assignment_path = f"{records.ASSIGNMENTS}/{job}"
         self._view = view
         self._database = database
 
@@ -49,7 +50,7 @@ class Checkpoints:
 
         Places without epochs are taken only while the job has no members.
         """
-        path = f"{records.ASSIGNMENTS}/{self.job}"
+        path = self._assignment_path
         while True:
             assignment = await editing.read(self._view.coordinator, path, Assignment)
             mine = {p: place for p, place in places.items() if _is_owner(assignment, p, epochs)}
@@ -57,6 +58,23 @@ class Checkpoints:
             with suppress(StepFailed):
                 await self._move(mine, against, checks)
                 return sorted(places.keys() - mine.keys())
+
+    async def delete(self) -> bool:
+        """Returns False, and deletes nothing, while the job has members."""
+        coordinator, path = self._view.coordinator, self._assignment_path
+        while await self.load():
+            steps: list[Step] = [Delete(self.path)]
+            if assignment := await editing.read(coordinator, path, Assignment):
+                if assignment.members:
+                    return False
+                # The record stays, so that no epoch comes again in a new job of this name. Its
+                # owners go, or the last of them could still move that job's places.
+                vacant = Assignment(assignment.version + 1, (), {})
+                steps.append(Set(path, records.pack(vacant), assignment.version))
+            with suppress(StepFailed):
+                await coordinator.commit(steps)
+                break
+        return True
 
     async def _move(self, places: Places, against: str, checks: list[Check]) -> None:
         def moved(stored: Checkpoint | None) -> Checkpoint:

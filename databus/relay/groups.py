@@ -18,7 +18,7 @@ from espresso.cluster.gateway import Gateway
 from espresso.cluster.requests import Backlog
 from espresso.cluster.sharing import job_name
 from espresso.cluster.view import View
-from espresso.coordination import Delete, StepFailed, Stored
+from espresso.coordination import Stored
 from espresso.model import limits
 from espresso.model.errors import Conflict, InvalidCursor, NotFound, PartitionsMoved, Unavailable
 from espresso.model.names import require_name
@@ -28,7 +28,8 @@ from espresso.router.access import needs
 from espresso.router.metrics import Samples, gauge
 from espresso.router.responses import answer
 
-_LEAVE_SECONDS = 1.0
+LEAVE_SECONDS = 1.0
+"""Time enough for a member that has hung up to be gone from the records."""
 
 
 class _Stored(Struct, forbid_unknown_fields=True):
@@ -126,13 +127,10 @@ class Groups:
     @needs("write")
     async def delete(self, request: web.Request) -> web.Response:
         _, name, checkpoints = await self._locate(request)
-        if not await self._view.until(lambda: not self._members(checkpoints.job), _LEAVE_SECONDS):
+        await _required(checkpoints, name)
+        await self._view.until(lambda: self._is_empty(checkpoints.job), LEAVE_SECONDS)
+        if self._members(checkpoints.job) or not await checkpoints.delete():
             raise Conflict(f"The group '{name}' has members. Stop them first.")
-        try:
-            # The assignment stays, so that no epoch comes again in a new group of this name.
-            await self._view.coordinator.commit([Delete(checkpoints.path)])
-        except StepFailed:
-            raise _no_such_group(name) from None
         return web.Response(status=204)
 
     async def _locate(self, request: web.Request) -> tuple[Database, str, Checkpoints]:
@@ -143,6 +141,10 @@ class Groups:
 
     def _members(self, job: str) -> list[records.MemberRecord]:
         return [member for member in self._view.members.values() if member.job == job]
+
+    def _is_empty(self, job: str) -> bool:
+        assignment = self._view.assignments.get(job)
+        return not self._members(job) and not (assignment and assignment.members)
 
     async def _describe(self, database: Database, name: str, group: Checkpoint) -> dict[str, Any]:
         job = job_name(database.id, "group", name)
@@ -193,8 +195,4 @@ async def lag_of(
 async def _required(checkpoints: Checkpoints, name: str) -> Checkpoint:
     if group := await checkpoints.load():
         return group
-    raise _no_such_group(name)
-
-
-def _no_such_group(name: str) -> NotFound:
-    return NotFound(f"There is no group '{name}'. A stream with group={name} creates it.")
+    raise NotFound(f"There is no group '{name}'. A stream with group={name} creates it.")

@@ -74,8 +74,9 @@ def documents_as_changes(table: Table, rows: Iterable[Row]) -> bytes:
     return _encoder.encode([_document(table, row) for row in rows if row.body is not None])
 
 
-def assignment(partitions: Iterable[int]) -> bytes:
-    return _line("assignment", partitions=sorted(partitions))
+def assignment(epochs: dict[int, int]) -> bytes:
+    partitions = sorted(epochs)
+    return _line("assignment", partitions=partitions, epochs=[epochs[p] for p in partitions])
 
 
 def checkpoint(cursor: str, caught_up: bool) -> bytes:

@@ -11,7 +11,7 @@ from databus.relay.buffer import Buffer
 from databus.relay.checkpoints import Checkpoint, Checkpoints
 from databus.relay.cursors import Cursor, Place, Places
 from databus.relay.feed import Feeds, positions
-from databus.relay.groups import Groups, checkpoints_of
+from databus.relay.groups import LEAVE_SECONDS, Groups, checkpoints_of
 from databus.relay.options import Options, read_options
 from databus.relay.stream import Batches, Selection, Stream
 from databus.relay.tiers import Sources, history_changed
@@ -21,7 +21,7 @@ from espresso.cluster.gateway import Gateway
 from espresso.cluster.sharing import Seat
 from espresso.concurrency import Background, background
 from espresso.model import limits
-from espresso.model.errors import BadRequest, EspressoError, Overloaded, Unavailable
+from espresso.model.errors import BadRequest, EspressoError, NotFound, Overloaded, Unavailable
 from espresso.model.partitions import Head
 from espresso.router import parsing
 from espresso.router.access import needs
@@ -133,16 +133,19 @@ class Relay:
             tasks.start(_notice_departure(request))
             if not await self._view.until(lambda: seat.online() is not None, limits.HOLD_SECONDS):
                 raise Unavailable("No controller has given this member its partitions. Retry.")
+            if not options.follow:
+                # Its share is final, so a member that has only just hung up must not get a part.
+                await self._view.until(lambda: _has_all(seat, group), LEAVE_SECONDS)
             heads = await self._take_share(database, stream, seat, checkpoints)
 
             async def batches(heads: dict[int, Head]) -> Batches:
-                yield stream.opening(positions(heads)) + lines.assignment(stream.places)
+                yield stream.batch(caught_up=False) + _announcement(stream, heads)
                 while options.follow:
                     with self.feeds.follow(database, heads) as feed:
                         async for batch in stream.following(feed, lambda: _is_same(seat, stream)):
                             yield batch
                     heads = await self._take_share(database, stream, seat, checkpoints)
-                    yield lines.assignment(stream.places) + stream.opening(positions(heads))
+                    yield _announcement(stream, heads)
                 async for batch in stream.until(positions(heads)):
                     yield batch
 
@@ -153,6 +156,7 @@ class Relay:
     ) -> Checkpoint:
         group = await checkpoints.load()
         if group is None:
+            _refuse_former_member(database, options)
             heads = await self._gateway.heads(database, options.partitions_of(database))
             first = Checkpoint(_first_places(database, options, heads), options.tables)
             group = await checkpoints.load_or_create(first)
@@ -212,6 +216,25 @@ async def _notice_departure(request: web.Request) -> None:
     while request.transport and not request.transport.is_closing():  # noqa: ASYNC110
         await asyncio.sleep(_MEMBER_CHECK_SECONDS)
     raise ConnectionResetError
+
+
+def _announcement(stream: Stream, heads: dict[int, Head]) -> bytes:
+    return lines.assignment(stream.epochs) + stream.opening(positions(heads))
+
+
+def _refuse_former_member(database: Database, options: Options) -> None:
+    """Its cursor has only its own share, so it must not make the group again."""
+    if options.since not in ("start", "now"):
+        cursor = Cursor.decode(options.since)
+        if (cursor.database, cursor.group) == (database.id, options.group):
+            raise NotFound(
+                f"The group '{options.group}' was deleted while this member was away. "
+                "Make it again with since=start or since=now."
+            )
+
+
+def _has_all(seat: Seat, group: Checkpoint) -> bool:
+    return (seat.online() or {}).keys() == group.places.keys()
 
 
 def _is_same(seat: Seat, stream: Stream) -> bool:

@@ -19,23 +19,34 @@ from espresso.model.errors import Unavailable
 @click.argument("database")
 @click.option("--since", default="start", show_default=True, help="start, now or a cursor.")
 @click.option("--tables", type=names, metavar="A,B", help="Only the changes of these tables.")
+@click.option(
+    "--group", metavar="NAME", help="Share the changes, and keep the place on the server."
+)
 @click.option("--before", is_flag=True, help="Add what each change replaced, where it is kept.")
 @click.option("--follow/--no-follow", default=True, help="Wait for more, or end once caught up.")
 @with_client
 async def tail(
-    client: Client, database: str, since: str, tables: list[str] | None, before: bool, follow: bool
+    client: Client,
+    database: str,
+    since: str,
+    tables: list[str] | None,
+    group: str | None,
+    before: bool,
+    follow: bool,
 ) -> None:
     """Print a database's changes as JSON Lines, until Ctrl-C."""
-    consumer = Consumer(client, database, since=since, tables=tables, before=before, follow=follow)
+    consumer = Consumer(
+        client, database, group=group, since=since, tables=tables, before=before, follow=follow
+    )
     try:
         with suppress(asyncio.CancelledError):
             await _print_changes(consumer)
     except BrokenPipeError:
         return  # No cursor: it is not known how much the reader took.
     except Unavailable:
-        _tell_cursor(consumer)
+        _tell_cursor(consumer, group)
         raise
-    _tell_cursor(consumer)
+    _tell_cursor(consumer, group)
 
 
 async def _print_changes(consumer: Consumer) -> None:
@@ -62,6 +73,6 @@ def _has_reader_left() -> bool:
     return any(events & (select.POLLERR | select.POLLHUP) for _, events in output.poll(0))
 
 
-def _tell_cursor(consumer: Consumer) -> None:
-    if consumer.cursor not in ("start", "now"):
+def _tell_cursor(consumer: Consumer, group: str | None) -> None:
+    if group is None and consumer.cursor not in ("start", "now"):
         click.echo(f"To go on from here: --since {consumer.cursor}", err=True)

@@ -1,14 +1,17 @@
 """The way into a cluster."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import msgspec
 
 from espresso.client import bulk
 from espresso.client.calls import Call
 from espresso.client.connections import Connections
+from espresso.client.connections import NoAnswer
 from espresso.client.encoding import KeyLike, encode, key_parts
 from espresso.client.messages import Answer, Request, Route, read_headers, write_headers
 from espresso.client.operations import Operation
@@ -18,7 +21,7 @@ from espresso.client.schemas import Schemas
 from espresso.client.streams import LineStream
 from espresso.client.table import Consistency, Table, committed, reading
 from espresso.model import limits
-from espresso.model.errors import DocumentNotFound, EspressoError, SetupError
+from espresso.model.errors import DocumentNotFound, EspressoError, OutcomeUnknown, SetupError, Unavailable
 from espresso.model.names import require_name
 
 DEFAULT_URL = "http://127.0.0.1:7400"
@@ -45,6 +48,8 @@ class Client:
         if not 0 < timeout <= _LONGEST_TIMEOUT:
             raise SetupError(f"The timeout must be above 0 and at most {_LONGEST_TIMEOUT} seconds.")
         self.schemas = Schemas(self._send)
+        self.before_close: set[Callable[[], Awaitable[None]]] = set()
+        """Last requests, such as the checkpoint of a consumer whose loop was left."""
         self._routing = Routing(
             [urls] if isinstance(urls, str) else urls, Connections(token, tls_ca)
         )
@@ -57,7 +62,11 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
-        await self._routing.close()
+        try:
+            while self.before_close:
+                await self.before_close.pop()()
+        finally:
+            await self._routing.close()
 
     def table(self, database: str, name: str, *, schema_version: int | None = None) -> Table:
         """With `schema_version`, it reads and writes as that version does."""
@@ -112,6 +121,28 @@ class Client:
         data = None if body is None else encode(body)
         answer = await self._send(Request(method, path, data, headers))
         return answer.decode(object) if answer.body else None
+
+    async def run_job(self, path: str, body: object = None) -> Any:
+        """Posts to a route that may take hours, such as a restore: once, and with no time limit."""
+        request = Request("POST", path, None if body is None else encode(body))
+        node = await self._routing.choose(None, Counter())
+        try:
+            answer = await self._routing.exchange_patiently(node, request)
+        except NoAnswer as failure:
+            if failure.was_sent:
+                raise OutcomeUnknown(f"No answer came ({failure}). The work may go on.") from None
+            raise Unavailable(f"Cannot reach {failure}. Check that it is running.") from None
+        if problem := None if answer.is_success else answer.problem():
+            raise problem
+        return answer.decode(dict)
+
+    async def download(self, path: str, file: BinaryIO) -> None:
+        """The timeout limits each silence, not the whole."""
+        call = Call(self._routing, Request("GET", path, is_stream=True), self._timeout)
+        answer = await call.answer()
+        with closing(LineStream(self._routing, call.node, answer.response)) as stream:
+            async for chunk in stream.chunks(self._timeout):
+                file.write(chunk)
 
     async def open_stream(self, path: str, options: object, *, timeout: float) -> LineStream:
         """Posts to a route that streams lines. `databus.Consumer` is built on this."""

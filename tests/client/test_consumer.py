@@ -180,7 +180,8 @@ def test_a_snapshot_replaces_what_its_batch_held_of_the_partition():
     put = {"op": "put", "table": "t", "key": [1], "etag": '"e"', "schema_version": 1}
     changes = [{**put, "document": {}}]
     transaction = {"type": "transaction", "time": "2024-05-31T00:00:00Z", "origin": "east"}
-    snapshot = {"partition": 3, "id": "s", "scn": 9}
+    transaction["history"] = "h"
+    snapshot = {"partition": 3, "history": "h", "id": "s", "scn": 9}
     (batch,) = Batcher().feed(
         lines(
             {**transaction, "partition": 3, "scn": 5, "changes": changes},

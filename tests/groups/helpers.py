@@ -1,0 +1,119 @@
+"""Shared with the tests of the mirror and of the examples."""
+
+import asyncio
+import os
+import signal
+import subprocess
+from contextlib import contextmanager, suppress
+
+from databus import Consumer
+from espresso import Client, HistoryGone, Put
+from tests.support.clusters import PATIENCE
+from tests.support.servers import Server
+from tests.support.waiting import until
+
+FILLER = 1_000_000
+"""A mailbox's ids from here on are only there to fill the log."""
+
+
+def eventually(condition):
+    return until(condition, PATIENCE)
+
+
+def forgetful_server(folder):
+    """Keeps so little history that a few writes push a cursor out of it."""
+    flags = ("--log-retention=16KB", "--relay-buffer=16KB", "--allow-schema-delete")
+    return Server(folder / "data", *flags)
+
+
+async def expire_history(client, db, mailbox="bob"):
+    """Writes to the mailbox until its partition has lost all the changes so far, and one more."""
+    consumer = Consumer(client, db, since="now", follow=False)
+    async for _ in consumer:
+        pass
+    messages = client.table(db, "messages")
+
+    async def is_gone():
+        await messages.put((mailbox, FILLER), {"subject": os.urandom(20_000).hex()})
+        await messages.delete((mailbox, FILLER))
+        try:
+            async for _ in Consumer(client, db, since=consumer.cursor, follow=False):
+                pass
+        except HistoryGone:
+            return True
+        return False
+
+    await eventually(is_gone)
+
+
+async def write(client, db, ids, subject=""):
+    """One message for each id, spread over the partitions. Returns their keys."""
+    keys = [(f"box{id % 50}", id) for id in ids]
+    result = await client.bulk(db, [Put("messages", key, {"subject": subject}) for key in keys])
+    assert not result.errors
+    return set(keys)
+
+
+async def group_state(http, db, name="g"):
+    answer = await http.get(f"/{db}/_groups/{name}")
+    return answer.json if answer.status == 200 else {"members": [], "lag": None}
+
+
+async def until_shared(http, db, sizes, name="g"):
+    async def is_shared():
+        members = (await group_state(http, db, name))["members"]
+        return sorted(len(member["partitions"]) for member in members) == sizes
+
+    await eventually(is_shared)
+
+
+async def until_no_lag(http, db, name="g"):
+    async def has_none():
+        return (await group_state(http, db, name))["lag"] == 0
+
+    await eventually(has_none)
+
+
+@contextmanager
+def running(command, url, **streams):
+    """A process that is killed at the end of the block."""
+    environment = {**os.environ, "ESPRESSO_URL": url}
+    with subprocess.Popen(list(map(str, command)), env=environment, **streams) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+async def stop(process, number=signal.SIGTERM):
+    process.send_signal(number)
+    return await asyncio.to_thread(process.wait, PATIENCE)
+
+
+class Member:
+    """A consumer in a task, with a client of its own."""
+
+    def __init__(self, urls, db, **options):
+        self.changes = []
+        self._client = Client(urls)
+        self.consumer = Consumer(self._client, db, group="g", **options)
+
+    async def __aenter__(self):
+        self._task = asyncio.create_task(self.consumer.run(self._take, attempts=1))
+        return self
+
+    async def __aexit__(self, *_):
+        self._task.cancel()
+        try:
+            with suppress(asyncio.CancelledError):
+                await self._task
+        finally:
+            await self._client.close()
+
+    def _take(self, batch):
+        assert {change.partition for change in batch.changes} <= batch.assignment.keys()
+        self.changes += batch.changes
+
+    @property
+    def keys(self):
+        return {change.key for change in self.changes}
