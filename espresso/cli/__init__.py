@@ -15,8 +15,12 @@ _COMMANDS = {
     "create": "espresso.cli.create:create",
     "import": "espresso.cli.importing:import_",
     "export": "espresso.cli.exporting:export",
+    "query": "espresso.cli.query:query",
     "tail": "espresso.cli.tail:tail",
     "token": "espresso.cli.token:token",
+    "mirror": "espresso.cli.mirror:mirror",
+    "snapshot": "espresso.cli.snapshot:snapshot",
+    "restore": "espresso.cli.restore:restore",
     "status": "espresso.cli.status:status",
     "failover": "espresso.cli.operate:failover",
     "drain": "espresso.cli.operate:drain",
@@ -34,8 +38,16 @@ class _LoadedOnUse(UserDict[str, Any]):
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        has_secret = any(word.startswith(("--token", "--zookeeper-auth")) for word in ctx.args)
         try:
             return super().invoke(ctx)
+        except click.UsageError as error:
+            if has_secret and error.message.startswith("Got unexpected extra argument"):
+                error.message = (
+                    "There are extra arguments, not shown as they may be secret. "
+                    "Check that each option has one value."
+                )
+            raise
         except EspressoError as error:
             raise click.ClickException(printable(error.detail)) from error
 
