@@ -1,0 +1,95 @@
+"""A full-text index of one field of a table, in SQLite's FTS5.
+
+    python examples/search_index.py follow mail messages subject index.sqlite
+    python examples/search_index.py search index.sqlite green tea
+
+Run `follow` several times on one file, and the processes share the partitions. Each partition's
+mark is stored with its rows, so neither a repeat nor a member that stalled can undo a later write.
+"""
+
+import asyncio
+import json
+import os
+import sqlite3
+import sys
+from contextlib import closing
+
+from msgspec.structs import astuple
+
+from databus import Consumer, Mark, SnapshotBegin, SnapshotRows, TableDropped, Transaction
+from espresso import Client
+
+SCHEMA = """
+PRAGMA journal_mode = WAL;
+CREATE TABLE IF NOT EXISTS marks (part INTEGER PRIMARY KEY, history, scn, epoch, snapshot);
+CREATE TABLE IF NOT EXISTS documents (id INTEGER PRIMARY KEY, key TEXT UNIQUE, part INTEGER);
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(text);
+CREATE TRIGGER IF NOT EXISTS forget AFTER DELETE ON documents
+    BEGIN DELETE FROM words WHERE rowid = old.id; END;
+"""
+
+
+async def follow(database, table, field, path):
+    with closing(sqlite3.connect(path, timeout=60)) as index:
+        index.executescript(SCHEMA)
+        async with Client(os.environ.get("ESPRESSO_URL", "http://127.0.0.1:7400")) as client:
+            group = f"search-{table}"
+            async for batch in Consumer(
+                client, database, group=group, tables=table, bootstrap=True
+            ):
+                with index:
+                    index.execute("BEGIN IMMEDIATE")
+                    for event in batch.events:
+                        if advance(index, event, batch.assignment[event.partition]):
+                            apply(index, event, field)
+
+
+def advance(index, event, epoch):
+    """Moves the partition's mark, unless the event is to be ignored."""
+    stored = index.execute("SELECT * FROM marks WHERE part = ?", [event.partition]).fetchone()
+    if mark := (Mark(*stored[1:]) if stored else Mark()).after(event, epoch):
+        index.execute(
+            "REPLACE INTO marks VALUES (?, ?, ?, ?, ?)", (event.partition, *astuple(mark))
+        )
+    return mark is not None
+
+
+def apply(index, event, field):
+    match event:
+        case SnapshotBegin() | TableDropped():
+            # A snapshot does not mention what was deleted, so all of the partition has to go.
+            index.execute("DELETE FROM documents WHERE part = ?", [event.partition])
+        case Transaction() | SnapshotRows():
+            for change in event.changes:
+                key = json.dumps(change.key)
+                index.execute("DELETE FROM documents WHERE key = ?", [key])
+                if change.op == "put":
+                    row = index.execute(
+                        "INSERT INTO documents (key, part) VALUES (?, ?)", (key, change.partition)
+                    )
+                    index.execute(
+                        "INSERT INTO words (rowid, text) VALUES (?, ?)",
+                        (row.lastrowid, change.document.get(field)),
+                    )
+
+
+def search(path, *words):
+    """The keys of the documents that have all of the words, best first."""
+    # In quotes, a word is never taken for one of FTS5's operators.
+    query = " ".join('"' + word.replace('"', '""') + '"' for word in words)
+    with closing(sqlite3.connect(path)) as index:
+        found = index.execute(
+            "SELECT key FROM words(?) JOIN documents ON id = words.rowid ORDER BY rank", [query]
+        )
+        return [key for (key,) in found]
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["follow", database, table, field, path]:
+            asyncio.run(follow(database, table, field, path))
+        case ["search", path, *words] if words:
+            for key in search(path, *words):
+                print(key)
+        case _:
+            sys.exit(__doc__)

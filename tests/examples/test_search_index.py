@@ -1,0 +1,50 @@
+import signal
+import subprocess
+import sys
+
+from examples import search_index
+from tests.groups.helpers import (
+    eventually,
+    expire_history,
+    running,
+    stop,
+    until_no_lag,
+    until_shared,
+    write,
+)
+
+PROGRAM = [sys.executable, search_index.__file__]
+GROUP = "search-messages"
+
+
+def follower(url, db, path):
+    return running([*PROGRAM, "follow", db, "messages", "subject", path], url)
+
+
+async def test_two_members_keep_one_index_through_a_kill(server, client, http, db, tmp_path):
+    path = tmp_path / "index.sqlite"
+    await write(client, db, range(50), "green tea")
+    with follower(server.url, db, path) as victim:
+        await until_shared(http, db, [12], GROUP)
+        with follower(server.url, db, path):
+            await until_shared(http, db, [6, 6], GROUP)
+            await write(client, db, range(10, 50), "black tea")
+            await stop(victim, signal.SIGKILL)
+            await write(client, db, range(2, 10), "coffee")
+            await client.table(db, "messages").delete(("box0", 0))
+            await until_no_lag(http, db, GROUP)
+    assert subprocess.check_output([*PROGRAM, "search", path, "tea", "green"]) == b'["box1", 1]\n'  # noqa: ASYNC221
+    assert len(search_index.search(path, "tea")) == 41
+    assert search_index.search(path, 'tea" OR "coffee') == []
+
+
+async def test_a_snapshot_removes_what_was_deleted_meanwhile(forgetful, tmp_path):
+    client, db, path = forgetful.client, forgetful.db, tmp_path / "index.sqlite"
+    await write(client, db, range(3), "tea")
+    with follower(forgetful.url, db, path):
+        await until_no_lag(forgetful.http, db, GROUP)
+    await client.table(db, "messages").delete(("box1", 1))
+    await expire_history(client, db)
+    with follower(forgetful.url, db, path):
+        await eventually(lambda: len(search_index.search(path, "tea")) == 2)
+    assert sorted(search_index.search(path, "tea")) == ['["box0", 0]', '["box2", 2]']
