@@ -1,0 +1,81 @@
+// The live change feed.
+
+import { h, render } from "./dom.js";
+import { clipped, clock } from "./format.js";
+import { MOST_CHANGES } from "./stream.js";
+import { badge, button, card, code, empty, failure, table } from "./widgets.js";
+
+const DRAW_MS = 250; // A busy database sends checkpoints faster than anyone reads.
+const HEADINGS = ["Time", "Change", "Table", "Key", "Document", "Partition", "SCN", "Origin"];
+const STATES = {
+  connecting: ["plain", "Connecting"],
+  live: ["good", "Live"],
+  behind: ["good", "Receiving"],
+  reconnecting: ["warn", "Reconnecting"],
+  stopped: ["bad", "Stopped"],
+};
+
+export function changes(root, { feed, signal }) {
+  let following = new AbortController();
+  let timer = null;
+
+  function restart() {
+    following.abort();
+    following = new AbortController();
+    if (!feed.isPaused) feed.follow(AbortSignal.any([signal, following.signal]), drawSoon);
+    draw();
+  }
+
+  function drawSoon() {
+    timer ??= setTimeout(() => ((timer = null), draw()), DRAW_MS);
+  }
+
+  function togglePause() {
+    feed.isPaused = !feed.isPaused;
+    restart();
+  }
+
+  function skip() {
+    feed.skipToNow();
+    feed.isPaused = false;
+    restart();
+  }
+
+  function draw() {
+    const controls = h(
+      "div.actions",
+      {},
+      h("span", { role: "status" }, feed.isPaused ? badge("plain", "Paused") : badge(...STATES[feed.state])),
+      button(feed.isPaused ? "Resume" : "Pause", togglePause),
+      button("Skip to now", skip),
+    );
+    const content = feed.changes.length
+      ? table("Changes", HEADINGS, feed.changes.map(row))
+      : empty("No changes yet", "Writes appear here as they commit, the newest first.");
+    content.dataset.key = "changes";
+    render(root, card(`The last ${MOST_CHANGES} changes`, controls, failure(feed.error), content));
+  }
+
+  restart();
+}
+
+export function expandable(text) {
+  const preview = h("summary", {}, h("code.value", {}, clipped(text.replace(/\n */g, " "), 120)));
+  return h("details", {}, preview, h("pre", {}, text));
+}
+
+function row({ id, time, op, table, key, text, partition, scn, origin }) {
+  return {
+    key: id,
+    cells: [
+      time && h("span.muted", {}, clock(time)),
+      badge(op === "put" ? "accent" : "bad", op),
+      table,
+      h("span.value", { title: key }, key),
+      text && expandable(text),
+      partition,
+      code(scn),
+      origin,
+    ],
+  };
+}

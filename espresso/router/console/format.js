@@ -1,0 +1,32 @@
+// Numbers, times and keys as people read them.
+
+import { approximate, plain } from "./exact.js";
+
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+export const compact = (number) => COMPACT.format(number);
+export const whole = (number) => (number === null ? "unknown" : number.toLocaleString("en"));
+export const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const clock = (time) => new Date(time).toLocaleTimeString("en-GB");
+export const moment = (time) => new Date(time).toLocaleString("sv"); // 2024-05-31 13:45:30
+export const keyText = (key) => key.map(plain).join(" / ");
+export const clipped = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
+
+export function duration(value) {
+  const seconds = approximate(value);
+  if (seconds === null) return "unknown";
+  if (seconds > 0 && seconds < 1) return `${compact(seconds * 1000)} ms`;
+  if (seconds < 120) return `${compact(seconds)} s`;
+  if (seconds < 7200) return `${compact(seconds / 60)} min`;
+  return seconds < 172_800 ? `${compact(seconds / 3600)} h` : `${compact(seconds / 86_400)} d`;
+}
+
+/** Ascending numbers as "0–3, 7". */
+export function ranges(numbers) {
+  const runs = [];
+  for (const number of numbers) {
+    if (runs.at(-1)?.last === number - 1) runs.at(-1).last = number;
+    else runs.push({ first: number, last: number });
+  }
+  return runs.map(({ first, last }) => (first === last ? first : `${first}–${last}`)).join(", ");
+}

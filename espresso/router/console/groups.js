@@ -1,0 +1,52 @@
+// Consumer groups: who reads which partitions, and how far behind they are.
+
+import { path, send } from "./api.js";
+import { chart, History } from "./chart.js";
+import { h } from "./dom.js";
+import { approximate } from "./exact.js";
+import { clipped, duration, ranges, whole } from "./format.js";
+import { announce, badge, button, card, code, confirmed, empty, table, watch } from "./widgets.js";
+
+const POLL_MS = 2000;
+
+export function groups(root, { database, may, signal }) {
+  const lag = new History();
+
+  const refresh = watch(root, signal, POLL_MS, () => path(database, "_groups"), ({ groups }, error) => {
+    lag.add(groups.map((group) => [group.name, error ? null : approximate(group.lag_seconds)]));
+    if (!groups.length) {
+      const hint = ["Start one with ", code(`espresso tail ${database} --group NAME`), "."];
+      return h("div.card", {}, empty("No consumer groups", hint));
+    }
+    const headings = ["Group", "Members", "Tables", "Transactions behind", "Lag", "Action"];
+    return [
+      card("Consumer groups", null, table("Groups", headings, groups.map(row))),
+      card("Lag", null, chart("Lag of groups", lag, duration)),
+    ];
+  });
+
+  function row({ name, members, tables, lag, lag_seconds }) {
+    const member = ({ node, partitions }) =>
+      h("p", {}, node, h("span.muted", {}, ` · ${clipped(ranges(partitions), 60) || "no partitions"}`));
+    const mayForget = may("write", database) && !members.length;
+    return {
+      key: name,
+      cells: [
+        h("strong", {}, name),
+        members.length ? members.map(member) : badge("plain", "None connected"),
+        tables?.join(", ") || "all",
+        whole(lag),
+        duration(lag_seconds),
+        mayForget && button("Forget", () => forget(name), { "aria-label": `Forget ${name}` }),
+      ],
+    };
+  }
+
+  async function forget(name) {
+    const consequence = "Its checkpoint is erased, so its next member starts from the beginning.";
+    if (!(await confirmed(`Forget the group ${name}?`, consequence, "Forget"))) return;
+    await send("DELETE", path(database, "_groups", name));
+    announce(`Forgot the group ${name}.`);
+    await refresh();
+  }
+}

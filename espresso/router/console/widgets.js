@@ -1,0 +1,104 @@
+// The pieces that views are made of.
+
+import { get, repeat } from "./api.js";
+import { h, render } from "./dom.js";
+
+const ANNOUNCEMENT_MS = 6000;
+
+export const badge = (tone, text) => h("span.badge", { class: tone }, text);
+export const code = (text) => h("code", {}, text);
+export const field = (label, control) => h("label.field", {}, h("span", {}, label), control);
+export const loading = () => h("p.empty", {}, "Loading…");
+export const notice = (tone, ...text) => h("div.notice", { class: tone, role: "alert" }, text);
+export const failure = (error) => error && notice("bad", error.message);
+export const empty = (title, ...hint) => h("div.empty", {}, h("strong", {}, title), h("p", {}, hint));
+
+export function card(title, aside, ...content) {
+  return h("section.card", {}, h("header", {}, h("h2", {}, title), aside), content);
+}
+
+export function facts(entries) {
+  const fact = ([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value));
+  return h("dl.facts", {}, Object.entries(entries).map(fact));
+}
+
+/** Each row is { key, cells }. It takes the focus so that the keyboard can scroll it. */
+export function table(label, headings, rows) {
+  const heading = (text) => h("th", { scope: "col" }, text);
+  const row = ({ key, cells }) => h("tr", { "data-key": key }, cells.map((c) => h("td", {}, c)));
+  return h(
+    "div.scroller",
+    { role: "region", "aria-label": label, tabindex: 0 },
+    h("table", {}, h("thead", {}, h("tr", {}, headings.map(heading))), h("tbody", {}, rows.map(row))),
+  );
+}
+
+export function select(options, chosen, attributes) {
+  const option = ([value, text]) => h("option", { value, selected: value === chosen }, text);
+  return h("select", attributes, options.map((o) => option(Array.isArray(o) ? o : [o, o])));
+}
+
+/** Ignores clicks while `action` runs. It is never `disabled`, which would drop the focus. */
+export function button(text, action, attributes) {
+  async function onclick({ currentTarget: element }) {
+    if (element.ariaBusy || element.ariaDisabled === "true") return;
+    element.ariaBusy = "true";
+    try {
+      await action();
+    } catch (error) {
+      announce(error.message, "bad");
+    } finally {
+      element.ariaBusy = null;
+    }
+  }
+  return h("button", { type: "button", onclick, ...attributes }, text);
+}
+
+export function announce(text, tone) {
+  const toast = h("p", { class: tone }, text);
+  document.getElementById("announcements").replaceChildren(toast);
+  setTimeout(() => toast.remove(), tone === "bad" ? 3 * ANNOUNCEMENT_MS : ANNOUNCEMENT_MS);
+}
+
+/** The browser keeps the focus inside, closes it on Escape, and gives the focus back. */
+export function modal(kind, title, ...content) {
+  const dialog = h("dialog", { class: kind, "aria-label": title }, h("h2", {}, title), content);
+  dialog.addEventListener("close", () => dialog.remove());
+  document.getElementById("app").append(dialog);
+  dialog.showModal();
+  return dialog;
+}
+
+export function confirmed(question, consequence, verb) {
+  const choices = h(
+    "footer.actions",
+    {},
+    button("Cancel", () => dialog.close()),
+    button(verb, () => dialog.close("yes"), { class: "danger" }),
+  );
+  const dialog = modal("question", question, h("p", {}, consequence), choices);
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+}
+
+/**
+ * Keeps `root` showing `draw(answer)` for `url()`. If a refresh fails, the last answer stays,
+ * marked as old. Returns a function that refreshes at once.
+ */
+export function watch(root, signal, ms, url, draw) {
+  let shown = null;
+  let latest = 0;
+  async function refresh() {
+    const turn = ++latest;
+    const { answer, error } = await get(url(), signal).then(
+      (answer) => ({ answer }),
+      (error) => ({ error }),
+    );
+    if (turn !== latest || signal.aborted) return;
+    shown = answer ?? shown;
+    const content = h("div.stack", { "data-key": "content", class: error && "stale" }, shown && draw(shown, error));
+    render(root, failure(error), content);
+  }
+  render(root, loading());
+  repeat(signal, ms, refresh);
+  return refresh;
+}
