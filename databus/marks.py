@@ -43,7 +43,7 @@ class Mark(Struct, frozen=True):
         if self.snapshot:
             raise HistoryGone(
                 f"The sink holds part of a snapshot of partition {event.partition}, but the group "
-                "is not in it. Delete the group, so that it starts over.",
+                "is not in it. Restart this member, and the snapshot begins again.",
                 partition=event.partition,
             )
         return event.scn > self.scn

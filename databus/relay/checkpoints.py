@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from msgspec import Struct, structs
 
-from databus.relay.cursors import Places
+from databus.relay.cursors import Place, Places
 from espresso.cluster import editing, records
 from espresso.cluster.database import Database
 from espresso.cluster.records import Assignment
@@ -20,6 +20,18 @@ class Checkpoint(Struct, frozen=True):
     tables: tuple[str, ...] | None = None
     against: dict[int, str] = {}
     """For a link, the target that each place was reached against."""
+    snapshots: dict[int, Position] = {}
+    """For a group, the latest snapshot that a member was sent the beginning of."""
+
+    def starting_place(self, partition: int) -> Place | None:
+        """None if the sink may have been cleared for a later snapshot.
+
+        Another node might still have the changes after the place, and would send only those.
+        """
+        place, begun = self.places[partition], self.snapshots.get(partition)
+        if place and begun and place.history == begun.history and place.scn < begun.scn:
+            return None
+        return place
 
     def positions(self) -> dict[int, Position | None]:
         """None for a partition that has yet to get past its snapshot."""
@@ -59,6 +71,14 @@ class Checkpoints:
                 await self._move(mine, against, checks)
                 return sorted(places.keys() - mine.keys())
 
+    async def note_snapshot(self, partition: int, position: Position) -> None:
+        def noted(stored: Checkpoint | None) -> Checkpoint:
+            stored = _required(stored)
+            return structs.replace(stored, snapshots={**stored.snapshots, partition: position})
+
+        if position.scn:  # An empty one replaces nothing.
+            await editing.edit(self._view.coordinator, self.path, Checkpoint, noted)
+
     async def delete(self) -> bool:
         """Returns False, and deletes nothing, while the job has members."""
         coordinator, path = self._view.coordinator, self._assignment_path
@@ -78,8 +98,7 @@ class Checkpoints:
 
     async def _move(self, places: Places, against: str, checks: list[Check]) -> None:
         def moved(stored: Checkpoint | None) -> Checkpoint:
-            if stored is None:
-                raise NotFound("The group has just been deleted.")
+            stored = _required(stored)
             merged, targets = dict(stored.places), dict(stored.against)
             for partition, place in places.items():
                 record = self._view.partitions.get((self._database.id, partition))
@@ -97,6 +116,12 @@ class Checkpoints:
             return structs.replace(stored, places=merged, against=targets)
 
         await editing.edit(self._view.coordinator, self.path, Checkpoint, moved, checks)
+
+
+def _required(stored: Checkpoint | None) -> Checkpoint:
+    if stored is None:
+        raise NotFound("The group has just been deleted.")
+    return stored
 
 
 def _is_owner(assignment: Assignment | None, partition: int, epochs: dict[int, int] | None) -> bool:

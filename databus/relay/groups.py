@@ -1,5 +1,6 @@
 """/{database}/_groups: consumers that share a database's partitions, and one checkpoint."""
 
+import asyncio
 import math
 import time
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ from espresso.cluster.gateway import Gateway
 from espresso.cluster.requests import Backlog
 from espresso.cluster.sharing import job_name
 from espresso.cluster.view import View
+from espresso.concurrency import gather
 from espresso.coordination import Stored
 from espresso.model import limits
 from espresso.model.errors import Conflict, InvalidCursor, NotFound, PartitionsMoved, Unavailable
@@ -30,6 +32,8 @@ from espresso.router.responses import answer
 
 LEAVE_SECONDS = 1.0
 """Time enough for a member that has hung up to be gone from the records."""
+_LAG_SECONDS = 2.0
+"""A partition with no master would hold a report up just when it is wanted most."""
 
 
 class _Stored(Struct, forbid_unknown_fields=True):
@@ -63,10 +67,12 @@ class Groups:
 
     async def metrics(self) -> list[Metric]:
         stored = await self._view.coordinator.list(records.CHECKPOINTS)
+        databases = list(self._view.databases.values())
+        found = await gather(self._describe_all(database, stored) for database in databases)
         groups = [
             ([database.name, group["name"]], group)
-            for database in list(self._view.databases.values())
-            for group in await self._describe_all(database, stored)
+            for database, its_groups in zip(databases, found, strict=True)
+            for group in its_groups
         ]
 
         def each(member: str) -> Samples:
@@ -88,13 +94,13 @@ class Groups:
         self, database: Database, stored: Mapping[str, Stored]
     ) -> list[dict[str, Any]]:
         prefix = job_name(database.id, "group")
-        return [
-            await self._describe(
+        return await gather(
+            self._describe(
                 database, job.removeprefix(prefix), records.unpack(stored[job].data, Checkpoint)
             )
             for job in sorted(stored)
             if job.startswith(prefix)
-        ]
+        )
 
     @needs("read")
     async def get(self, request: web.Request) -> web.Response:
@@ -112,6 +118,8 @@ class Groups:
             raise InvalidCursor(f"The cursor belongs to the group '{cursor.group}', not '{name}'.")
         if cursor.group:
             await _required(checkpoints, name)
+        elif not await self._becomes_empty(checkpoints.job):
+            raise _has_members(name)
         else:
             group = await checkpoints.load_or_create(Checkpoint(cursor.places, cursor.tables))
             cursor.require_covers((), group.tables)
@@ -128,9 +136,8 @@ class Groups:
     async def delete(self, request: web.Request) -> web.Response:
         _, name, checkpoints = await self._locate(request)
         await _required(checkpoints, name)
-        await self._view.until(lambda: self._is_empty(checkpoints.job), LEAVE_SECONDS)
-        if self._members(checkpoints.job) or not await checkpoints.delete():
-            raise Conflict(f"The group '{name}' has members. Stop them first.")
+        if not (await self._becomes_empty(checkpoints.job) and await checkpoints.delete()):
+            raise _has_members(name)
         return web.Response(status=204)
 
     async def _locate(self, request: web.Request) -> tuple[Database, str, Checkpoints]:
@@ -142,9 +149,15 @@ class Groups:
     def _members(self, job: str) -> list[records.MemberRecord]:
         return [member for member in self._view.members.values() if member.job == job]
 
-    def _is_empty(self, job: str) -> bool:
-        assignment = self._view.assignments.get(job)
-        return not self._members(job) and not (assignment and assignment.members)
+    async def _becomes_empty(self, job: str) -> bool:
+        """Waits for members that have hung up to leave, and for the controller to see that."""
+
+        def is_unassigned() -> bool:
+            assignment = self._view.assignments.get(job)
+            return not (assignment and assignment.members)
+
+        has_left = await self._view.until(lambda: not self._members(job), LEAVE_SECONDS)
+        return has_left and await self._view.until(is_unassigned, limits.HOLD_SECONDS)
 
     async def _describe(self, database: Database, name: str, group: Checkpoint) -> dict[str, Any]:
         job = job_name(database.id, "group", name)
@@ -177,12 +190,13 @@ async def lag_of(
     after = {}
     for partition, position in reached.items():
         record = gateway.view.partitions.get((database.id, partition))
-        if record is None:
+        if record is None or {member.node for member in record.in_sync} <= gateway.peers.down:
             return None, None
         after[partition] = position or Position(record.history, 0)
     try:
-        found = await gateway.backlogs(database, after)
-    except Unavailable:
+        async with asyncio.timeout(_LAG_SECONDS):
+            found = await gateway.backlogs(database, after)
+    except (Unavailable, TimeoutError):
         return None, None
     backlogs: list[Backlog] = [backlog for backlog in found.values() if backlog]
     if len(backlogs) < len(found):
@@ -190,6 +204,10 @@ async def lag_of(
     oldest = min((backlog.oldest for backlog in backlogs if backlog.oldest), default=None)
     seconds = round(max(0.001, time.time() - oldest / 1e6), 3) if oldest else 0
     return sum(backlog.transactions for backlog in backlogs), seconds
+
+
+def _has_members(name: str) -> Conflict:
+    return Conflict(f"The group '{name}' has members. Stop them first.")
 
 
 async def _required(checkpoints: Checkpoints, name: str) -> Checkpoint:

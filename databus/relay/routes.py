@@ -126,6 +126,7 @@ class Relay:
         group = await self._group(database, options, checkpoints)
         options.tables = group.tables
         stream, node = self._stream(database, options), self._gateway.peers.name
+        stream.before_snapshot = checkpoints.note_snapshot
         async with (
             sharing.join(self._view, node, checkpoints.job, sorted(group.places)) as seat,
             background() as tasks,
@@ -178,7 +179,7 @@ class Relay:
         if group is None:
             raise Unavailable("The group has just been deleted.")
         places = {
-            p: stream.places[p] if stream.epochs.get(p) == epoch else group.places[p]
+            p: stream.places[p] if stream.epochs.get(p) == epoch else group.starting_place(p)
             for p, epoch in epochs.items()
         }
         heads = await self._gateway.heads(database, sorted(places))

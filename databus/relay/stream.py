@@ -6,7 +6,7 @@ stops reading holds one batch, and delays nobody.
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass
 
 from databus.bootstrap import Block
@@ -43,6 +43,7 @@ class Stream:
     def __init__(self, sources: Sources, database: Database, selection: Selection) -> None:
         self.places: Places = {}
         self.epochs: dict[int, int] = {}
+        self.before_snapshot: Callable[[int, Position], Awaitable[None]] | None = None
         self._gateway, self._view = sources.gateway, sources.gateway.view
         self._buffer = sources.buffer
         self._tiers = Tiers(sources, database, starts_over=selection.bootstrap)
@@ -119,6 +120,8 @@ class Stream:
             for item, place in items:
                 if not _can_render(item, rendition):
                     rendition = self._rendition(await self._view.refresh(self._database.id))
+                if self.before_snapshot and isinstance(item, SnapshotBegins):
+                    await self.before_snapshot(partition, place.position)
                 self._add(partition, item, place, rendition)
                 is_waiting = False
                 # An empty snapshot's two lines share a place, so no checkpoint may part them.

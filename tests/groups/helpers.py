@@ -7,13 +7,10 @@ import subprocess
 from contextlib import contextmanager, suppress
 
 from databus import Consumer
-from espresso import Client, HistoryGone, Put
+from espresso import Client, Put
 from tests.support.clusters import PATIENCE
 from tests.support.servers import Server
 from tests.support.waiting import until
-
-FILLER = 1_000_000
-"""A mailbox's ids from here on are only there to fill the log."""
 
 
 def eventually(condition):
@@ -26,22 +23,15 @@ def forgetful_server(folder):
     return Server(folder / "data", *flags)
 
 
-async def expire_history(client, db, mailbox="bob"):
-    """Writes to the mailbox until its partition has lost all the changes so far, and one more."""
-    consumer = Consumer(client, db, since="now", follow=False)
-    async for _ in consumer:
-        pass
-    messages = client.table(db, "messages")
+async def expire_history(http, db):
+    """Writes until a database of one partition has lost all the changes so far, and one more."""
+    cursor = (await http.lines(db, since="now"))[-1]["cursor"]
 
     async def is_gone():
-        await messages.put((mailbox, FILLER), {"subject": os.urandom(20_000).hex()})
-        await messages.delete((mailbox, FILLER))
-        try:
-            async for _ in Consumer(client, db, since=consumer.cursor, follow=False):
-                pass
-        except HistoryGone:
-            return True
-        return False
+        await http.put(f"/{db}/messages/filler/0", {"subject": os.urandom(20_000).hex()})
+        await http.delete(f"/{db}/messages/filler/0")
+        answer = await http.post(f"/{db}/_changes", {"since": cursor, "follow": False})
+        return answer.status == 410
 
     await eventually(is_gone)
 

@@ -1,3 +1,4 @@
+import asyncio
 from contextlib import aclosing
 
 from tests.groups.helpers import group_state, until_shared, write
@@ -27,6 +28,7 @@ async def last_cursor(http, db, **options):
 
 
 async def unread(http, db, **options):
+    await until_shared(http, db, [])
     return {tuple(change["key"]) for change in await http.changes(db, group="g", **options)}
 
 
@@ -112,8 +114,8 @@ async def test_delete_forgets_a_group_and_fences_its_last_member(client, http, d
     async with join(http, db) as lines:
         cursor = await catch_up(lines)
         assert (await store(http, db, cursor)).status == 200
-        assert (await http.delete(f"/{db}/_groups/g")).status == 409
-        assert (await store(http, db, start)).status == 409
+        refusals = await asyncio.gather(http.delete(f"/{db}/_groups/g"), store(http, db, start))
+        assert [answer.json["code"] for answer in refusals] == ["conflict"] * 2
     await until_shared(http, db, [])
     assert [(await http.delete(f"/{db}/_groups/g")).status for _ in range(2)] == [204, 404]
     assert (await store(http, db, cursor)).status == 404

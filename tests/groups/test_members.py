@@ -21,19 +21,20 @@ from tests.support.proxy import Proxy
 from tests.support.servers import ESPRESSO
 
 
-async def unread(client, db):
+async def unread(client, http, db):
+    await until_shared(http, db, [])
     consumer = Consumer(client, db, group="g", follow=False)
     return {change.key for batch in [b async for b in consumer] for change in batch.changes}
 
 
-async def test_a_group_goes_on_where_it_ended(client, db):
+async def test_a_group_goes_on_where_it_ended(client, http, db):
     for ids in (range(20), range(20, 25), []):
         keys = await write(client, db, ids) if ids else set()
-        assert await unread(client, db) == keys
+        assert await unread(client, http, db) == keys
 
 
 @pytest.mark.parametrize("leaving", ["break", "raise", "checkpoint and break"])
-async def test_leaving_the_loop_stores_just_the_finished_batches(server, client, db, leaving):
+async def test_leaving_the_loop_stores_just_the_finished_batches(server, client, http, db, leaving):
     async def consume():
         # The client closes at once, before Python has finalised the loop's generator.
         async with Client(server.url) as own:
@@ -56,7 +57,7 @@ async def test_leaving_the_loop_stores_just_the_finished_batches(server, client,
             await consume()
     else:
         await consume()
-    assert await unread(client, db) == (set() if "checkpoint" in leaving else {("box1", 1)})
+    assert await unread(client, http, db) == (set() if "checkpoint" in leaving else {("box1", 1)})
 
 
 async def test_a_batch_is_stored_while_the_next_is_still_in_hand(client, http, db):
@@ -72,7 +73,7 @@ async def test_a_batch_is_stored_while_the_next_is_still_in_hand(client, http, d
             return (await group_state(http, db))["lag"] == 1
 
         await eventually(lags_by_the_one_in_hand)
-    assert await unread(client, db) == {("box1", 1)}
+    assert await unread(client, http, db) == {("box1", 1)}
 
 
 async def test_a_member_that_is_cut_off_comes_back_without_a_repeat(server, client, http, db):
@@ -116,7 +117,7 @@ async def test_killing_one_of_three_members_moves_its_partitions(
         await until_no_lag(http, db)
         assert set(printed(*outputs)) == keys
         assert [await stop(process) for process in others] == [0, 0]
-    assert await unread(client, db) == set()
+    assert await unread(client, http, db) == set()
 
 
 async def test_members_on_different_nodes_outlive_a_node(tmp_path):
