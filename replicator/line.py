@@ -134,6 +134,8 @@ def open_session(trust: ssl.SSLContext | bool) -> aiohttp.ClientSession:
 def _refusal(url: str, status: int, body: bytes) -> EspressoError:
     if status in (401, 403):
         advice = "Check the link's token, and that its scope has this database."
+    elif status >= 500:
+        advice = "See its log, and that of any proxy before it."
     else:
         advice = "Check that the link's URL is that of an Espresso node."
     try:
