@@ -1,8 +1,9 @@
 """`espresso status`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import compress, groupby
 
 import click
@@ -18,9 +19,29 @@ from espresso.client import Client, Cluster, NodeState, PartitionState
 from espresso.model.scn import describe_scn
 
 _LISTED_PARTITIONS = 24
-_NAMED_RANGES = 6
+_MOST_NAMED = 6
 _MAP_WIDTH = 64
 _UNWRAPPED_WIDTH = 1000
+_UNITS = {"d": 86_400, "h": 3600, "min": 60}
+_BREAKER_STYLES = {"closed": "green", "half_open": "yellow", "open": "bold red"}
+
+
+class Link(msgspec.Struct, frozen=True):
+    name: str
+    urls: list[str]
+    databases: list[str]
+    breaker: str
+    refused: int
+    lag: int | None
+    lag_seconds: float
+    error: str | None
+
+
+class Backups(msgspec.Struct, frozen=True):
+    time: datetime | None = None
+    """Of the oldest among the partitions' newest backups."""
+    error: str | None = None
+    damaged: list[str] = []
 
 
 @click.command()
@@ -29,18 +50,25 @@ _UNWRAPPED_WIDTH = 1000
 @json_option
 @with_client
 async def status(client: Client, database: str | None, lists_all: bool, as_json: bool) -> None:
-    """Show what is wrong, the nodes, and the partitions of one database or of all."""
-    state = await client.request("GET", "/_cluster")
+    """Show what is wrong, the nodes, the links, and the partitions of one database or of all."""
+    state = await client.request("GET", "/_cluster") | await client.request("GET", "/_links")
     if database is not None:
         await client.schemas.database(database)
         state["databases"] = {k: v for k, v in state["databases"].items() if k == database}
+        state["links"] = [link for link in state["links"] if {database, "*"} & {*link["databases"]}]
     if as_json:
         print_json([state])
         return
+    links = msgspec.convert(state["links"], list[Link])
+    backups = {k: msgspec.convert(v["backups"], Backups) for k, v in state["databases"].items()}
+    show(report(msgspec.convert(state, Cluster), lists_all, links, backups))
+
+
+def show(parts: Iterable[RenderableType]) -> None:
     console = Console()
     if not console.is_terminal:
         console.width = _UNWRAPPED_WIDTH
-    for part in report(msgspec.convert(state, Cluster), lists_all):
+    for part in parts:
         console.print(part)
 
 
@@ -67,18 +95,32 @@ class _Partition:
         return _text("!", "yellow") if self.lagging else _text(".", "green")
 
 
-def report(cluster: Cluster, lists_all: bool) -> Iterator[RenderableType]:
+def report(
+    cluster: Cluster,
+    lists_all: bool,
+    links: Sequence[Link] = (),
+    backups: Mapping[str, Backups] | None = None,
+) -> Iterator[RenderableType]:
+    backups = backups or {}
     live = {node.name for node in cluster.nodes if node.live}
     databases = {
         name: [_Partition.of(state, live) for state in database.partitions]
         for name, database in cluster.databases.items()
     }
-    problems = list(_problems(cluster.nodes, databases))
+    problems = [
+        *_problems(cluster.nodes, databases),
+        *link_problems(links),
+        *_backup_problems(backups),
+    ]
     yield from problems or [_text("All nodes are live, and all replicas in sync.", "green")]
     yield _heading(f"Datacenter {cluster.datacenter}", counted(len(cluster.nodes), "node"))
     yield _nodes(cluster, [p for partitions in databases.values() for p in partitions])
+    if links:
+        yield _heading("Links", f"from {cluster.datacenter}")
+        yield link_table(links)
     for name, partitions in databases.items():
-        yield _heading(f"Database {name}", counted(len(partitions), "partition"))
+        age = f", {_backup_age(backups[name])}" if name in backups else ""
+        yield _heading(f"Database {name}", counted(len(partitions), "partition") + age)
         if lists_all or len(partitions) <= _LISTED_PARTITIONS:
             yield _partitions(partitions)
         else:
@@ -105,6 +147,57 @@ def _problems(nodes: list[NodeState], databases: dict[str, list[_Partition]]) ->
             yield _text(f"{node_state.name} is down ({node_state.url}).", "red")
     for (name, node), numbers in short.items():
         yield _text(f"{name}: {node} is not in sync for {_which(numbers)}.", "yellow")
+
+
+def link_problems(links: Iterable[Link]) -> Iterator[Text]:
+    for link in links:
+        if link.error:
+            yield _text(f"The link {link.name} is held up. {link.error}", "red")
+
+
+def link_table(links: Iterable[Link]) -> RenderableType:
+    rows = [
+        [
+            _text(link.name),
+            _text(link.breaker.replace("_", " "), _BREAKER_STYLES.get(link.breaker, "")),
+            _text(f"{link.refused:,}"),
+            _text(_lag(link)),
+            _text(" ".join(link.databases)),
+            _text(" ".join(link.urls)),
+        ]
+        for link in links
+    ]
+    return _table(["link", "breaker", "refused", "lag", "databases", "to"], rows)
+
+
+def _lag(link: Link) -> str:
+    if link.lag is None:
+        return f"unknown, still for {_duration(link.lag_seconds)}"
+    if link.lag == 0:
+        return "none"
+    return f"{counted(link.lag, 'transaction')}, {_duration(link.lag_seconds)}"
+
+
+def _backup_problems(backups: Mapping[str, Backups]) -> Iterator[Text]:
+    for name, state in backups.items():
+        if state.error:
+            yield _text(f"{name}: the last backup failed. {state.error}", "red")
+        if state.damaged:
+            count = counted(len(state.damaged), "damaged backup")
+            yield _text(f"{name}: {count} ({_first_few(state.damaged)}).", "yellow")
+
+
+def _backup_age(backups: Backups) -> str:
+    if backups.time is None:
+        return "no backup yet"
+    return f"backed up {_duration((datetime.now(UTC) - backups.time).total_seconds())} ago"
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in _UNITS.items():
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f} {unit}"
+    return f"{max(seconds, 0):.1f} s"
 
 
 def _nodes(cluster: Cluster, partitions: list[_Partition]) -> RenderableType:
@@ -177,8 +270,11 @@ def _which(numbers: Sequence[int]) -> str:
         return f"partition {numbers[0]}"
     runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda at: at[1] - at[0])]
     ranges = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-    more = ", ..." if len(ranges) > _NAMED_RANGES else ""
-    return f"{counted(len(numbers), 'partition')} ({', '.join(ranges[:_NAMED_RANGES])}{more})"
+    return f"{counted(len(numbers), 'partition')} ({_first_few(ranges)})"
+
+
+def _first_few(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + (", ..." if len(names) > _MOST_NAMED else "")
 
 
 def _table(headers: Iterable[str], rows: list[list[Text]]) -> RenderableType:

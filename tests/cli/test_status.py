@@ -21,7 +21,7 @@ def shown(count, lists_all=False):
     console = Console(width=100, force_terminal=False)
     with console.capture() as capture:
         for part in report(
-            Cluster("east", "n1", nodes, {"mail": DatabaseState(partitions)}), lists_all
+            Cluster("id", "east", "n1", nodes, {"mail": DatabaseState(partitions)}), lists_all
         ):
             console.print(part)
     return [" ".join(line.split()) for line in capture.get().splitlines()]

@@ -1,0 +1,108 @@
+"""`espresso link`."""
+
+from contextlib import suppress
+from itertools import chain
+
+import click
+import msgspec
+
+from espresso.cli.remote import json_option, names, with_client
+from espresso.cli.serve import option
+from espresso.cli.status import Link, link_problems, link_table, show
+from espresso.cli.terminal import print_json, printable
+from espresso.client import Client
+from espresso.model.names import require_name
+
+
+def setting(text: str) -> tuple[str, int | float]:
+    key, _, value = text.partition("=")
+    with suppress(msgspec.DecodeError, UnicodeError):
+        return key, msgspec.json.decode(value, type=int | float)
+    raise ValueError(f"{text!r} is not a setting with a number, such as open_seconds=0.5.")
+
+
+@click.group()
+def link() -> None:
+    """Ship this cluster's changes to other datacenters."""
+
+
+@link.command()
+@click.argument("name")
+@click.option(
+    "--to",
+    type=names,
+    multiple=True,
+    metavar="URL",
+    help="A node of the other cluster. Repeatable.",
+)
+@click.option(
+    "--database",
+    "databases",
+    type=names,
+    multiple=True,
+    metavar="DB",
+    help="Repeatable.  [default: *, which is all, later ones too]",
+)
+@option("--link-token", metavar="SECRET", help="What the other cluster wants as a bearer token.")
+@click.option(
+    "--breaker",
+    type=setting,
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Of failures, window, failure_rate, open_seconds, max_open_seconds and timeout_seconds.",
+)
+@json_option
+@with_client
+async def create(
+    client: Client,
+    name: str,
+    to: tuple[list[str], ...],
+    databases: tuple[list[str], ...],
+    link_token: str | None,
+    breaker: tuple[tuple[str, int | float], ...],
+    as_json: bool,
+) -> None:
+    """Create a link in one direction, or change one. What is left out keeps its value."""
+    given = {
+        "urls": list(chain(*to)),
+        "databases": list(chain(*databases)),
+        "token": link_token,
+        "breaker": dict(breaker),
+    }
+    made = await client.request("PUT", _path(name), {k: v for k, v in given.items() if v})
+    if as_json:
+        print_json([made])
+        return
+    what = "every database" if "*" in made["databases"] else ", ".join(made["databases"])
+    click.echo(printable(f"The link {name} ships {what} to {', '.join(made['urls'])}."))
+
+
+@link.command("list")
+@json_option
+@with_client
+async def list_(client: Client, as_json: bool) -> None:
+    """Show each link's breaker, lag and error."""
+    answer = await client.request("GET", "/_links")
+    if as_json:
+        print_json([answer])
+    elif links := msgspec.convert(answer["links"], list[Link]):
+        show([*link_problems(links), link_table(links)])
+    else:
+        click.echo("There is no link. Make one with `espresso link create`.")
+
+
+@link.command()
+@click.argument("name")
+@json_option
+@with_client
+async def delete(client: Client, name: str, as_json: bool) -> None:
+    """Delete a link. What it has shipped stays."""
+    await client.request("DELETE", _path(name))
+    if as_json:
+        print_json([{"name": name, "deleted": True}])
+    else:
+        click.echo(f"The link {name} is deleted.")
+
+
+def _path(name: str) -> str:
+    return f"/_links/{require_name(name, 'link')}"
