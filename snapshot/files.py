@@ -1,6 +1,5 @@
 """Turns one backup into its files. This runs in a worker process."""
 
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -23,31 +22,41 @@ def make_files(
     with archive.workspace(scratch) as folder:
         image, packed = folder / "image", folder / "bootstrap"
         catalog = Definition.in_manifest(archive.fetch(location, backup, image)).compiled().catalog
-        bootstrap.write(packed, backup.rpartition("/")[2], _rendered_pages(image, catalog))
+        id = archive.id_in(backup)
+        # Expiry is judged at the backup's time, so that work done twice gives the same blocks
+        # at the same offsets: a cursor may already point into the file.
+        taken = archive.time_of(id)
+        assert taken is not None
+        now = int(taken.timestamp() * 1_000_000)
+        bootstrap.write(packed, id, _rendered_pages(image, catalog, now))
         location.upload(packed, backup + bootstrap.SUFFIX)
         packed.unlink()
         if snapshot is None:
             return ()
         files: list[ExportedFile] = []
         for table in catalog.by_id.values():
-            for name, records in _write_avro(image, table, partition, folder).items():
+            for name, records in _write_avro(image, table, partition, folder, now).items():
                 location.upload(folder / name, f"{snapshot}/{table.name}/{name}")
-                files.append(ExportedFile(table.name, name, records))
+                files.append(
+                    ExportedFile(table.name, name, records, archive.sha256_of(folder / name))
+                )
         return tuple(files)
 
 
-def _rendered_pages(image: Path, catalog: Catalog) -> Iterator[tuple[list[Row], int, bytes]]:
-    now = time.time_ns() // 1000
+def _rendered_pages(
+    image: Path, catalog: Catalog, now: int
+) -> Iterator[tuple[list[Row], int, bytes]]:
     for rows in images.pages(image):
         if table := catalog.by_id.get(rows[0].table):
             live = (row for row in rows if row.is_live(now))
             yield rows, table.schemas.latest.id, documents_as_changes(table, live)
 
 
-def _write_avro(image: Path, table: Table, partition: int, folder: Path) -> dict[str, int]:
+def _write_avro(
+    image: Path, table: Table, partition: int, folder: Path, now: int
+) -> dict[str, int]:
     """Each file's name and count. Documents that a forced schema cannot read get their own file."""
     schemas, latest = table.schemas, len(table.schemas.schemas)
-    now = time.time_ns() // 1000
     names = {latest: f"{partition}.avro"}
     counts = {latest: 0}
     writers: dict[int, ContainerWriter] = {}

@@ -66,9 +66,10 @@ class Snapshots:
 
     @needs("read")
     async def get_all(self, request: web.Request) -> web.Response:
-        database, round = await self._locate(request)
+        database, round = await self._locate(request, "after")
+        after = request.query.get("after", "")
         snapshots = []
-        for id in round.snapshots:
+        for id in (id for id in round.snapshots if id > after):
             try:
                 snapshots.append(await self._describe(request, database, id))
             except BackupDamaged as error:
@@ -112,16 +113,20 @@ class Snapshots:
             asked.database, asked.name, asked.before, asked.url, asked.replicas
         )
         partitions = [
-            {"partition": partition, "backup": backup, "time": archive.time_of(id), "scn": scn}
-            for partition, (backup, scn) in enumerate(zip(chosen.backups, chosen.scns, strict=True))
-            for id in [backup.rpartition("/")[2]]
+            {
+                "partition": p,
+                "backup": path,
+                "time": archive.time_of(archive.id_in(path)),
+                "scn": scn,
+            }
+            for p, (path, scn) in enumerate(zip(chosen.backups, chosen.scns, strict=True))
         ]
         return answer(
             {"name": asked.name, "partitions": partitions, "damaged": chosen.damaged}, 201
         )
 
-    async def _locate(self, request: web.Request) -> tuple[Database, BackupRound]:
-        parsing.parameters(request)
+    async def _locate(self, request: web.Request, *options: str) -> tuple[Database, BackupRound]:
+        parsing.parameters(request, options)
         database = await self._view.named(parsing.segments(request)[0])
         path = records.round_path(database.id)
         round = await editing.read(self._view.coordinator, path, BackupRound)
@@ -168,6 +173,7 @@ class Snapshots:
                 "partition": file.partition,
                 "scn": file.scn,
                 "records": file.records,
+                "sha256": file.sha256,
                 "url": f"{root}/{file.table}/{file.name}",
             }
             for file in await asyncio.to_thread(sets.files_of, self._location, folder)

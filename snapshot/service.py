@@ -121,7 +121,7 @@ class SnapshotService:
             if export is None or export.round != round.id:
                 return
             files += [
-                sets.File(file.table, partition, export.scn, file.records, file.name)
+                sets.File(file.table, partition, export.scn, file.records, file.name, file.sha256)
                 for file in export.files
             ]
         folder = sets.folder_of(database.name, round.id)

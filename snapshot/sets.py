@@ -9,7 +9,7 @@ from msgspec import DecodeError, Struct, json
 
 from espresso.model.errors import BackupDamaged
 from espresso.model.formats import require_format
-from espresso.storage.location import Location
+from espresso.storage.location import SUCCESS, Location
 
 _FORMAT = 1
 
@@ -20,6 +20,7 @@ class File(Struct, frozen=True):
     scn: int
     records: int
     name: str
+    sha256: str = ""
 
 
 class Listing(Struct, frozen=True):
@@ -33,7 +34,7 @@ def folder_of(database: str, id: str) -> str:
 
 def finish(location: Location, folder: str, files: list[File]) -> None:
     location.write(f"{folder}/_manifest.json", json.encode(Listing(files)))
-    location.write(f"{folder}/_SUCCESS", b"")
+    location.write(f"{folder}/{SUCCESS}", b"")
 
 
 def files_of(location: Location, folder: str) -> list[File]:

@@ -104,7 +104,7 @@ class Tiers:
         except HistoryGone as error:
             self._give_up(error)
         if items is None:
-            items = await self._open(partition)
+            place, items = None, await self._open(partition)
         if items and partition in self.holds.scns:
             self.holds.scns[partition] = (place or items[0][1]).scn
         return items

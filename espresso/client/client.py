@@ -10,8 +10,7 @@ import msgspec
 
 from espresso.client import bulk
 from espresso.client.calls import Call
-from espresso.client.connections import Connections
-from espresso.client.connections import NoAnswer
+from espresso.client.connections import Connections, NoAnswer
 from espresso.client.encoding import KeyLike, encode, key_parts
 from espresso.client.messages import Answer, Request, Route, read_headers, write_headers
 from espresso.client.operations import Operation
@@ -21,7 +20,13 @@ from espresso.client.schemas import Schemas
 from espresso.client.streams import LineStream
 from espresso.client.table import Consistency, Table, committed, reading
 from espresso.model import limits
-from espresso.model.errors import DocumentNotFound, EspressoError, OutcomeUnknown, SetupError, Unavailable
+from espresso.model.errors import (
+    DocumentNotFound,
+    EspressoError,
+    OutcomeUnknown,
+    SetupError,
+    Unavailable,
+)
 from espresso.model.names import require_name
 
 DEFAULT_URL = "http://127.0.0.1:7400"

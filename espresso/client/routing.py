@@ -75,6 +75,10 @@ class Routing:
         node.is_up = True
         return answer
 
+    async def exchange_patiently(self, node: Node, request: Request) -> Answer:
+        """Waits for as long as the connection lasts, however slow the node is meanwhile."""
+        return await self._connections.exchange(node.url, request)
+
     def avoid(self, node: Node) -> None:
         """Prefers other nodes, until this one has passed a health check."""
         node.is_up = False

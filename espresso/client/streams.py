@@ -1,6 +1,7 @@
 """An answer that has no end, read line by line."""
 
 import asyncio
+from collections.abc import AsyncIterator
 
 import aiohttp
 
@@ -27,6 +28,12 @@ class LineStream:
                 self._unfinished = [rest]
                 return lines
             self._unfinished.append(rest)
+
+    async def chunks(self, silence: float) -> AsyncIterator[bytes]:
+        """For an answer that does end, and need not be lines."""
+        content = self._response.content
+        while not content.at_eof():
+            yield await self._receive(silence)
 
     def avoid_node(self) -> None:
         """Has the next stream opened on another node, if there is one."""

@@ -7,6 +7,7 @@ due, so a request survives any crash, and a damaged backup is replaced by being 
 import logging
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from msgspec import Struct, json, structs
@@ -15,13 +16,16 @@ from espresso.cluster import editing, records
 from espresso.cluster.database import Database
 from espresso.cluster.records import Backup, BackupRound, DatabaseRecord, PartitionBackups
 from espresso.cluster.view import View
-from espresso.model.errors import BackupDamaged
+from espresso.model.errors import BackupDamaged, Unavailable
 from espresso.model.partitions import Position
 from espresso.schema import Schema
 from espresso.storage import archive
 
 _ANNOUNCED = 3
 """Older ones are found by listing the location."""
+_MOST_SUPERSEDED = 100
+"""Any more are left to the retention."""
+_FRESH = timedelta(minutes=10)
 _SEEN_SECONDS = 1.0
 _NOTHING = PartitionBackups()
 
@@ -71,19 +75,18 @@ class Backups:
 
     def usable(self, oldest: Position) -> list[Backup]:
         """Those from which a log that goes back to `oldest` goes on, newest first."""
-        return [
-            backup
-            for backup in self.state.announced
-            if backup.history == oldest.history and backup.scn >= oldest.scn
-        ]
+        return [backup for backup in self.state.announced if goes_on_from(backup, oldest)]
 
     def is_due(self) -> bool:
         record = self._view.partitions.get((self._database.id, self._partition))
-        wanted, round = self.state.wanted, self._view.rounds.get(self._database.id)
+        wanted = self.state.wanted
         if record is None:
             return False
         if wanted and wanted.history == record.history and not self.usable(wanted):
             return True
+        return self.is_missing_from(self._view.rounds.get(self._database.id))
+
+    def is_missing_from(self, round: BackupRound | None) -> bool:
         return bool(round and round.id and all(b.round != round.id for b in self.state.announced))
 
     async def ask_for(self, oldest: Position) -> None:
@@ -94,18 +97,34 @@ class Backups:
             await self.edit(lambda state: {} if satisfies(state.wanted) else {"wanted": oldest})
 
     async def announce(self, backup: Backup) -> None:
-        await self.edit(
-            lambda state: {"announced": (backup, *state.announced)[:_ANNOUNCED], "problem": None}
-        )
+        def announced(state: PartitionBackups) -> dict[str, Any]:
+            every = (backup, *state.announced)
+            superseded = (*(b for b in every[_ANNOUNCED:] if b.is_on_demand), *state.superseded)
+            return {
+                "announced": every[:_ANNOUNCED],
+                "superseded": superseded[:_MOST_SUPERSEDED],
+                "problem": None,
+            }
+
+        await self.edit(announced)
 
     async def strike_off(self, backup: str, error: BackupDamaged) -> None:
-        _log.warning("%s", error.detail)
-        await self.edit(
-            lambda state: {
-                "announced": tuple(b for b in state.announced if b.id != backup),
-                "damaged": tuple(dict.fromkeys((error.detail, *state.damaged)))[:_ANNOUNCED],
-            }
-        )
+        """One that is no longer announced may simply have expired, which is no damage."""
+
+        def struck(state: PartitionBackups) -> dict[str, Any]:
+            whole = tuple(b for b in state.announced if b.id != backup)
+            if whole == state.announced:
+                return {}
+            if _keep_failing(state.damaged):
+                # Its replacement would fail too, and so on until the location is full.
+                raise Unavailable(
+                    f"One new backup after another cannot be read. {error.detail} "
+                    "Check that --backups is the same place for every node."
+                )
+            _log.warning("%s", error.detail)
+            return {"announced": whole, "damaged": (error.detail, *state.damaged)[:_ANNOUNCED]}
+
+        await self.edit(struck)
 
     async def report(self, problem: str) -> None:
         if problem != self.state.problem:
@@ -122,6 +141,16 @@ class Backups:
             lambda state: structs.replace(state or _NOTHING, **changes(state or _NOTHING)),
         )
         await self._view.until(lambda: self.state is not seen or seen == edited, _SEEN_SECONDS)
+
+
+def _keep_failing(damaged: tuple[str, ...]) -> bool:
+    lately = datetime.now(UTC) - _FRESH
+    return sum(not archive.is_older(archive.id_in(d), lately) for d in damaged) >= _ANNOUNCED
+
+
+def goes_on_from(backup: Backup, oldest: Position) -> bool:
+    """Whether a log that goes back to `oldest` holds all that follows the backup."""
+    return backup.history == oldest.history and backup.scn >= oldest.scn
 
 
 async def start_round(view: View, database: str, after: str) -> BackupRound:

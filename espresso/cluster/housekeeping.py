@@ -11,13 +11,14 @@ from datetime import UTC, datetime, timedelta
 from msgspec import structs
 
 from espresso.cluster import editing, records
-from espresso.cluster.backups import Backups, start_round
+from espresso.cluster.backups import Backups, goes_on_from, start_round
 from espresso.cluster.database import Database
 from espresso.cluster.gateway import Gateway
-from espresso.cluster.records import BackupRound
+from espresso.cluster.records import BackupRound, PartitionBackups
 from espresso.concurrency import background
 from espresso.coordination import Delete, StepFailed
 from espresso.model.errors import EspressoError
+from espresso.model.partitions import Position
 from espresso.storage import archive
 from espresso.storage.location import Location
 
@@ -51,6 +52,7 @@ class Housekeeping:
         async with background() as tasks:
             tasks.start(self._every(min(policy.retention / 2, 600.0), self._expire))
             tasks.start(self._every(5.0, self._tidy))
+            tasks.start(self._every(2.0, self._remove_superseded))
             await self._every(min(policy.interval / 4, 10.0), self._start_rounds)
 
     async def _every(self, seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
@@ -105,17 +107,38 @@ class Housekeeping:
                 backups = Backups(self._view, database, partition)
                 kept = {backup.id for backup in backups.state.announced}
                 await asyncio.to_thread(_expire_backups, location, backups.folder, before, kept)
+                await _forget_damage(backups, before)
             await self._expire_snapshots(database, before)
         for id, name in list(self._view.deleted.items()):
             await asyncio.to_thread(_expire_deleted, location, name, id, before)
             if all(database.name != name for database in self._view.databases.values()):
                 await asyncio.to_thread(archive.expire, location, name, before, ())
 
+    async def _remove_superseded(self) -> None:
+        for database in list(self._view.databases.values()):
+            for partition in range(database.partitions):
+                if Backups(self._view, database, partition).state.superseded:
+                    with suppress(EspressoError):  # One partition must not hold up the others.
+                        await self._remove_unusable(database, partition)
+
+    async def _remove_unusable(self, database: Database, partition: int) -> None:
+        """Whoever reads a backup holds the log after it, so one that the log has left is unread."""
+        backups = Backups(self._view, database, partition)
+        superseded = backups.state.superseded
+        head = (await self._gateway.heads(database, [partition]))[partition]
+        oldest = Position(head.history, head.horizon)
+        if ids := {backup.id for backup in superseded if not goes_on_from(backup, oldest)}:
+            location = self._policy.location
+            await asyncio.to_thread(archive.remove, location, backups.folder, ids.__contains__)
+            await backups.edit(
+                lambda state: {"superseded": tuple(b for b in state.superseded if b.id not in ids)}
+            )
+
     async def _expire_snapshots(self, database: Database, before: datetime) -> None:
         def without_old(round: BackupRound | None) -> BackupRound:
             assert round is not None
             *older, newest = round.snapshots or ("",)
-            recent = [id for id in older if (archive.time_of(id) or before) >= before]
+            recent = [id for id in older if not archive.is_older(id, before)]
             return structs.replace(round, snapshots=(*recent, newest) if newest else ())
 
         path = records.round_path(database.id)
@@ -148,6 +171,16 @@ class Housekeeping:
             for folder in (records.CHECKPOINTS, records.ASSIGNMENTS):
                 with suppress(StepFailed):
                     await coordinator.commit([Delete(f"{folder}/{job}")])
+
+
+async def _forget_damage(backups: Backups, before: datetime) -> None:
+    """A damaged backup is reported for as long as it would have been kept."""
+
+    def recent(state: PartitionBackups) -> tuple[str, ...]:
+        return tuple(d for d in state.damaged if not archive.is_older(archive.id_in(d), before))
+
+    if recent(backups.state) != backups.state.damaged:
+        await backups.edit(lambda state: {"damaged": recent(state)})
 
 
 def _expire_backups(location: Location, folder: str, before: datetime, announced: set[str]) -> None:

@@ -112,6 +112,8 @@ class Backup(Struct, frozen=True):
     """The round that had begun when it was taken."""
     revision: int
     has_bootstrap: bool = False
+    is_on_demand: bool = False
+    """Taken for a reader or a replica, and not because its round called for it."""
 
 
 class Seed(Struct, frozen=True):
@@ -123,6 +125,7 @@ class ExportedFile(Struct, frozen=True):
     table: str
     name: str
     records: int
+    sha256: str = ""
 
 
 class Export(Struct, frozen=True):
@@ -134,6 +137,8 @@ class Export(Struct, frozen=True):
 class PartitionBackups(Struct, frozen=True, omit_defaults=True):
     announced: tuple[Backup, ...] = ()
     """The newest few, newest first."""
+    superseded: tuple[Backup, ...] = ()
+    """Older ones that were taken on demand, and are yet to be removed."""
     wanted: Position | None = None
     """Somebody needs a backup at or after this."""
     export: Export | None = None

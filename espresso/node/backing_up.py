@@ -1,8 +1,9 @@
 """Takes the backups that are due and fall to this node, one at a time."""
 
+import asyncio
 import time
 
-from msgspec import json
+from msgspec import json, structs
 
 from espresso.cluster.backups import Backups, Definition
 from espresso.cluster.database import Database
@@ -71,6 +72,7 @@ async def _take(
 ) -> None:
     resources, view = hosted.resources, gateway.view
     round = view.rounds.get(database.id)
+    is_on_demand = not backups.is_missing_from(round)
     # The image must hold every write that was answered before it was asked for.
     head = (await gateway.heads(database, [hosted.partition]))[hosted.partition]
     deadline = time.monotonic() + limits.HOLD_SECONDS
@@ -93,6 +95,6 @@ async def _take(
         await resources.worker.call(
             archive.store, resources.backups, backups.path(id), image, definition
         )
-    await backups.announce(
-        Backup(id, about.history, about.scn, round.id if round else "", database.revision)
-    )
+        await asyncio.to_thread(image.unlink)  # A large one would hold up the event loop.
+    backup = Backup(id, about.history, about.scn, round.id if round else "", database.revision)
+    await backups.announce(structs.replace(backup, is_on_demand=is_on_demand))

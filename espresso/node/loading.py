@@ -125,6 +125,7 @@ class Load:
                     raise DiskFull("The disk is too full to restore a replica. Make room on it.")
                 if rows[0].table != skip:
                     await self._store.write(steps.put_rows(self.replica, rows))
+            await asyncio.to_thread(image.unlink)  # A large one would hold up the event loop.
         return about
 
     async def _renew_holds(self) -> None:

@@ -8,12 +8,13 @@ An id starts with the time, so a folder lists oldest first. Every function here 
 """
 
 import hashlib
+import re
 import secrets
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Container, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -24,11 +25,12 @@ from espresso.model.errors import BackupDamaged, Unavailable
 from espresso.model.formats import require_format
 from espresso.storage import images
 from espresso.storage.images import About
-from espresso.storage.location import Location
+from espresso.storage.location import Location, LocationError
 
 FORMAT = 1
 ROOT = "_backups"
 _STAMP = "%Y%m%dT%H%M%S%fZ"
+_ID = re.compile(r"[0-9]{8}T[0-9]{12}Z-[0-9a-f]{4}")
 
 
 class Manifest(Struct, frozen=True):
@@ -56,6 +58,12 @@ def time_of(id: str) -> datetime | None:
         return None
 
 
+def id_in(text: str) -> str:
+    """Of the backup that a path or a message names."""
+    found = _ID.search(text)
+    return found[0] if found else ""
+
+
 def folder_of(database: str, id: str, partition: int) -> str:
     return f"{ROOT}/{database}/{id}/{partition}"
 
@@ -72,17 +80,23 @@ def store(location: Location, backup: str, image: Path, definition: bytes) -> No
         packed = folder / "packed"
         with image.open("rb") as source, zstd.open(packed, "wb", options=OPTIONS) as target:
             shutil.copyfileobj(source, target)
-        manifest = json.encode(Manifest(images.describe(image), _sha256(packed), Raw(definition)))
+        manifest = json.encode(Manifest(images.describe(image), sha256_of(packed), Raw(definition)))
         location.upload(packed, f"{backup}.sqlite.zst")
     sealed = _Sealed(FORMAT, hashlib.sha256(manifest).hexdigest(), Raw(manifest))
-    location.write(f"{backup}.json", json.encode(sealed))
+    try:
+        location.write(f"{backup}.json", json.encode(sealed))
+    except LocationError:
+        # Each new attempt would leave another image in a location that may be full already.
+        with suppress(LocationError):
+            location.remove(f"{backup}.sqlite.zst")
+        raise
 
 
 def read_manifest(location: Location, backup: str) -> Manifest:
     try:
         sealed = json.decode(location.read(f"{backup}.json"), type=_Sealed)
     except FileNotFoundError:
-        raise _damaged(backup, "its manifest is missing") from None
+        raise _damaged(backup, "its manifest is missing, or was never written") from None
     except (DecodeError, UnicodeError):
         raise _damaged(backup, "its manifest cannot be read") from None
     require_format(f"The backup {backup}", sealed.format, FORMAT)
@@ -100,7 +114,7 @@ def fetch(location: Location, backup: str, image: Path) -> Manifest:
             location.download(f"{backup}.sqlite.zst", packed)
         except FileNotFoundError:
             raise _damaged(backup, "its image is missing") from None
-        if _sha256(packed) != manifest.sha256:
+        if sha256_of(packed) != manifest.sha256:
             raise _damaged(backup, "its image fails its checksum")
         try:
             with zstd.open(packed) as source, image.open("wb") as target:
@@ -117,11 +131,18 @@ def fetch_image(location: Location, backup: str, image: Path) -> About:
     return fetch(location, backup, image).about
 
 
+def is_older(id: str, moment: datetime) -> bool:
+    return (time_of(id) or moment) < moment
+
+
 def expire(location: Location, folder: str, before: datetime, kept: Container[str]) -> None:
+    remove(location, folder, lambda id: id not in kept and is_older(id, before))
+
+
+def remove(location: Location, folder: str, is_chosen: Callable[[str], bool]) -> None:
     # The manifest goes first, so that what remains of a backup is never taken for one.
     for name in sorted(location.names(folder), key=lambda name: not name.endswith(".json")):
-        id = name.partition(".")[0]
-        if id not in kept and (time := time_of(id)) and time < before:
+        if is_chosen(name.partition(".")[0]):
             location.remove(f"{folder}/{name}")
 
 
@@ -135,7 +156,7 @@ def workspace(scratch: Path) -> Iterator[Path]:
         raise Unavailable(f"Cannot work in {scratch}: {error}. Make room there.") from error
 
 
-def _sha256(path: Path) -> str:
+def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

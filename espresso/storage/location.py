@@ -14,6 +14,8 @@ from typing import Any
 
 from espresso.model.errors import Unavailable
 
+SUCCESS = "_SUCCESS"
+
 
 class LocationError(Unavailable):
     code = "backup_location_unavailable"
@@ -50,7 +52,13 @@ class Location:
 
     def read(self, path: str, start: int | None = None, end: int | None = None) -> bytes:
         with self._errors("read from", FileNotFoundError):
-            data: bytes = self._files.cat_file(self._full(path), start=start, end=end)
+            try:
+                data: bytes = self._files.cat_file(self._full(path), start=start, end=end)
+            except OSError:
+                # A folder gives nothing for a range beyond a file's end, but S3 gives an error.
+                if start is None or start < self._files.size(self._full(path)):
+                    raise
+                return b""
             return data
 
     def size(self, path: str) -> int:
@@ -58,7 +66,7 @@ class Location:
             return int(self._files.size(self._full(path)))
 
     def names(self, folder: str) -> list[str]:
-        with self._errors("read from"), suppress(FileNotFoundError):
+        with self._errors("read from"), suppress(FileNotFoundError, NotADirectoryError):
             found = self._files.ls(self._full(folder), detail=False)
             return sorted(name.rstrip("/").rpartition("/")[2] for name in found)
         return []
@@ -67,7 +75,9 @@ class Location:
         """A file, or a folder with all that is in it."""
         with self._errors("write to"):
             # Not `rm`, which would read a * or [ in the location's own path as a pattern.
-            for name in self._files.find(self._full(path), withdirs=self._is_local)[::-1]:
+            names = self._files.find(self._full(path), withdirs=self._is_local)
+            # The mark of a finished snapshot goes first, and a folder after what is in it.
+            for name in sorted(names, key=lambda n: (n.endswith(f"/{SUCCESS}"), n), reverse=True):
                 with suppress(FileNotFoundError):
                     is_folder = self._is_local and Path(name).is_dir()
                     (self._files.rmdir if is_folder else self._files.rm_file)(name)
@@ -103,12 +113,12 @@ class Location:
             raise
         except Exception as error:  # Each file system has errors of its own.
             raise LocationError(
-                f"Cannot {verb} {self._shown}: {str(error).replace(self.url, self._shown)}. "
+                f"Cannot {verb} {self.shown}: {str(error).replace(self.url, self.shown)}. "
                 "Check that it exists, has room, and that every node may use it."
             ) from error
 
     @property
-    def _shown(self) -> str:
+    def shown(self) -> str:
         """Without any password."""
         scheme, separator, rest = self.url.partition("://")
         return scheme + separator + rest.rpartition("@")[2]

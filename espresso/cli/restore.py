@@ -1,0 +1,65 @@
+"""`espresso restore`."""
+
+from datetime import datetime
+
+import click
+
+from espresso.cli.remote import json_option, with_client
+from espresso.cli.settings import absolute_url
+from espresso.cli.terminal import counted, print_json, printable
+from espresso.client import Client
+from espresso.model.errors import OutcomeUnknown
+
+
+def moment(text: str) -> datetime:
+    """One without an offset is in local time."""
+    try:
+        given = datetime.fromisoformat(text)
+        return given if given.tzinfo else given.astimezone()
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text!r} is not a time such as 2030-01-31T12:00:00Z.") from None
+
+
+@click.command()
+@click.argument("database")
+@click.option("--as", "name", required=True, metavar="NEW", help="A name that is not in use.")
+@click.option("--before", type=moment, metavar="TIME", help="Use no backup later than this.")
+@click.option(
+    "--from", "source", metavar="URL", help="A backup location.  [default: the cluster's own]"
+)
+@click.option(
+    "--replicas", type=click.IntRange(min=1), metavar="N", help="[default: as many as it had]"
+)
+@json_option
+@with_client
+async def restore(
+    client: Client,
+    database: str,
+    name: str,
+    before: datetime | None,
+    source: str | None,
+    replicas: int | None,
+    as_json: bool,
+) -> None:
+    """Make a new database from the backups of one. Nothing is overwritten."""
+    asked = {
+        "database": database,
+        "as": name,
+        "before": before and before.isoformat(),
+        "from": source and absolute_url(source),
+        "replicas": replicas,
+    }
+    try:
+        restored = await client.run_job("/_restore", asked)
+    except OutcomeUnknown as error:
+        raise OutcomeUnknown(f"{error.detail} `espresso status {name}` will show it.") from None
+    for damage in restored["damaged"]:
+        click.echo(printable(f"Passed over: {damage}"), err=True)
+    if as_json:
+        print_json([restored])
+        return
+    times = sorted(datetime.fromisoformat(p["time"]) for p in restored["partitions"])
+    first, last = (f"{time:%Y-%m-%dT%H:%M:%SZ}" for time in (times[0], times[-1]))
+    taken = f"at {first}" if first == last else f"between {first} and {last}"
+    partitions = counted(len(times), "partition")
+    click.echo(f"Restored '{database}' as '{name}': {partitions}, backed up {taken}.")
