@@ -60,7 +60,7 @@ export async function get(url, signal, timeout = READ_TIMEOUT_MS) {
 export async function* lines(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let chunk; !(chunk = await reader.read()).done; ) {
+  for (let chunk; !(chunk = await reader.read()).done;) {
     const whole = chunk.value.split("\n");
     whole[0] = rest + whole[0];
     rest = whole.pop();

@@ -14,7 +14,9 @@ export class History {
   add(values) {
     const time = Date.now();
     const recent = (name) => (this.series.get(name) ?? []).filter((p) => p.time > time - WINDOW_MS);
-    this.series = new Map(values.map(([name, value]) => [name, [...recent(name), { time, value }]]));
+    this.series = new Map(
+      values.map(([name, value]) => [name, [...recent(name), { time, value }]]),
+    );
   }
 }
 
@@ -23,7 +25,10 @@ export function chart(label, history, format) {
   const peak = Math.max(0, ...series.flatMap(([, points]) => points.map((p) => p.value ?? 0)));
   const top = roundedUp(peak);
   const colour = (index) => `series-${index % COLOURS}`;
-  const line = ([, points], index) => svg("path", { class: `line ${colour(index)}`, d: trace(points, top) });
+  const line = ([, points], index) => [
+    svg("path", { class: `line ${colour(index)}`, d: trace(points, top) }),
+    svg("path", { class: `line tip ${colour(index)}`, d: trace(points.slice(-1), top) }),
+  ];
   const entry = ([name, points], index) => {
     const { value } = points.at(-1);
     const now = h("strong", {}, value === null ? "unknown" : format(value));
@@ -40,7 +45,12 @@ export function chart(label, history, format) {
     [0, HEIGHT / 2, HEIGHT].map((y) => svg("path", { class: "grid", d: `M0 ${y}H${WIDTH}` })),
     series.map(line),
   );
-  const axis = (name, labels) => h("div", { class: name, "aria-hidden": "true" }, labels.map((l) => h("span", {}, l)));
+  const axis = (name, labels) =>
+    h(
+      "div",
+      { class: name, "aria-hidden": "true" },
+      labels.map((l) => h("span", {}, l)),
+    );
   return h(
     "div.chart",
     {},

@@ -3,9 +3,18 @@
 import { path, send } from "./api.js";
 import { h } from "./dom.js";
 import { pretty } from "./exact.js";
-import { expandable } from "./feed.js";
-import { keyText, moment } from "./format.js";
-import { announce, badge, button, card, confirmed, empty, table, watch } from "./widgets.js";
+import { gistOf, keyText, moment } from "./format.js";
+import {
+  announce,
+  badge,
+  button,
+  card,
+  confirmed,
+  empty,
+  expandable,
+  table,
+  watch,
+} from "./widgets.js";
 
 const POLL_MS = 5000;
 const PAGE_SIZE = 25;
@@ -24,12 +33,17 @@ export function conflicts(root, { database, may, signal }) {
       h("span.muted", {}, "Each datacenter keeps its own list"),
       conflicts.length
         ? table("Conflicts", HEADINGS, conflicts.map(row))
-        : empty("No conflicts", "When two datacenters write a document at once, the write that loses is kept here."),
+        : empty(
+            "No conflicts",
+            "When two datacenters write a document at once, the write that loses is kept here.",
+          ),
       (next !== null || starts.length > 0) &&
         h(
           "footer.actions",
           {},
-          button("Previous", () => (starts.pop(), refresh()), { "aria-disabled": String(!starts.length) }),
+          button("Previous", () => (starts.pop(), refresh()), {
+            "aria-disabled": String(!starts.length),
+          }),
           button("Next", () => (starts.push(next), refresh()), { "aria-disabled": String(!next) }),
         ),
     ),
@@ -43,7 +57,7 @@ export function conflicts(root, { database, may, signal }) {
         moment(found),
         table,
         h("span.value", { title: keyText(key) }, keyText(key)),
-        document ? expandable(pretty(document)) : badge("bad", "delete"),
+        document ? expandable(gistOf(document, key), pretty(document)) : badge("bad", "delete"),
         origin,
         moment(time),
         may("write", database) && button("Dismiss", () => dismiss(id), label),

@@ -20,8 +20,12 @@ export async function documents(root, context) {
   feed.markNow(); // So that the feed will show what is edited here.
 
   const chosen = names.includes(rest[0]) ? rest[0] : names[0];
-  const tab = (name) => h("a", { href: href("documents", name), "aria-current": name === chosen && "true" }, name);
-  root.replaceChildren(h("nav.tabs", { "aria-label": "Tables" }, names.map(tab)), ...browser(tables[chosen], context));
+  const tab = (name) =>
+    h("a", { href: href("documents", name), "aria-current": name === chosen && "true" }, name);
+  root.replaceChildren(
+    h("nav.tabs", { "aria-label": "Tables" }, names.map(tab)),
+    ...browser(tables[chosen], context),
+  );
 }
 
 function browser(definition, { database, signal, may }) {
@@ -42,7 +46,11 @@ function browser(definition, { database, signal, may }) {
   }
 
   async function fetchPage() {
-    const parameters = new URLSearchParams([...query.parameters, ["limit", PAGE_SIZE], ["explain", true]]);
+    const parameters = new URLSearchParams([
+      ...query.parameters,
+      ["limit", PAGE_SIZE],
+      ["explain", true],
+    ]);
     if (starts.at(-1)) parameters.set("after", starts.at(-1));
     const url = `${path(database, definition.name, ...query.prefix)}?${parameters}`;
     return get(url, signal);
@@ -54,12 +62,20 @@ function browser(definition, { database, signal, may }) {
     const page = await fetchPage().catch((error) => ({ error }));
     if (turn !== latest) return;
     const found = page.documents && counted(page.documents.length, "document");
-    render(status, found && `Page ${starts.length} · ${found}${page.index ? ` · by the index on ${page.index}` : ""}`);
+    render(
+      status,
+      found &&
+        `Page ${starts.length} · ${found}${page.index ? ` · by the index on ${page.index}` : ""}`,
+    );
     render(results, failure(page.error) ?? listing(definition, page, query, edit));
     render(
       pager,
-      button("Previous", () => (starts.pop(), load()), { "aria-disabled": String(starts.length === 1) }),
-      button("Next", () => (starts.push(page.next), load()), { "aria-disabled": String(!page.next) }),
+      button("Previous", () => (starts.pop(), load()), {
+        "aria-disabled": String(starts.length === 1),
+      }),
+      button("Next", () => (starts.push(page.next), load()), {
+        "aria-disabled": String(!page.next),
+      }),
     );
   }
 
@@ -69,7 +85,8 @@ function browser(definition, { database, signal, may }) {
 }
 
 function queryForm({ key, indexes, search }, run) {
-  const input = (name, placeholder) => h("input", { name, placeholder, autocomplete: "off", spellcheck: "false" });
+  const input = (name, placeholder) =>
+    h("input", { name, placeholder, autocomplete: "off", spellcheck: "false" });
   const onsubmit = (event) => (event.preventDefault(), run());
   const conditions = h("div.conditions", {}, field("Where", input("where", "field>=value")));
   function addCondition() {
@@ -85,7 +102,12 @@ function queryForm({ key, indexes, search }, run) {
     button("+", addCondition, { "aria-label": "Add a condition", title: "Add a condition" }),
     search.length > 0 && field("Search", input("search", 'words, "a phrase", pre*')),
     field("Order", select([["", "key"], ...indexes], "", { name: "order" })),
-    h("label.check", {}, h("input", { type: "checkbox", name: "reverse", value: "true" }), "Reverse"),
+    h(
+      "label.check",
+      {},
+      h("input", { type: "checkbox", name: "reverse", value: "true" }),
+      "Reverse",
+    ),
     h("button.primary", {}, "Run query"),
   );
 }
@@ -94,18 +116,24 @@ function readQuery(form, { key }) {
   const data = new FormData(form);
   const prefix = key.slice(0, -1).map((_, index) => data.get(`part-${index}`));
   while (prefix.at(-1) === "") prefix.pop();
-  return { prefix, parameters: [...data].filter(([name, value]) => value && !name.startsWith("part-")) };
+  return {
+    prefix,
+    parameters: [...data].filter(([name, value]) => value && !name.startsWith("part-")),
+  };
 }
 
 function listing({ key, schema }, page, query, edit) {
   if (!page.documents.length) {
     if (page.next) return empty("No match so far", "The next page goes on looking.");
     const isFiltered = query.prefix.length + query.parameters.length > 0;
-    return isFiltered ? empty("No document matches", "Try fewer conditions.") : empty("No documents");
+    return isFiltered
+      ? empty("No document matches", "Try fewer conditions.")
+      : empty("No documents");
   }
   const names = schema.fields.map(({ name }) => name);
   const columns = names.filter((name) => !key.includes(name)).slice(0, MOST_COLUMNS);
-  const cell = (value) => h("span.value", { class: value === null && "muted" }, clipped(plain(value) ?? "", 120));
+  const cell = (value) =>
+    h("span.value", { class: value === null && "muted" }, clipped(plain(value) ?? "", 120));
   const row = (item) => ({
     key: JSON.stringify(item.key),
     cells: [

@@ -43,7 +43,10 @@ function nodes(children) {
 
 function identify(siblings) {
   let position = 0;
-  return siblings.map((node) => [`${node.nodeName} ${node.dataset?.key ?? `#${position++}`}`, node]);
+  return siblings.map((node) => [
+    `${node.nodeName} ${node.dataset?.key ?? `#${position++}`}`,
+    node,
+  ]);
 }
 
 function reconcile(parent, children) {

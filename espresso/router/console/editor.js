@@ -5,9 +5,28 @@ import { path, send } from "./api.js";
 import { h, render } from "./dom.js";
 import { parse, plain, pretty } from "./exact.js";
 import { keyText, moment } from "./format.js";
-import { announce, button, code, confirmed, facts, failure, field, modal, notice } from "./widgets.js";
+import {
+  announce,
+  button,
+  code,
+  confirmed,
+  facts,
+  failure,
+  field,
+  modal,
+  notice,
+} from "./widgets.js";
 
-const BLANKS = { string: "", int: 0, long: 0, float: 0, double: 0, boolean: false, array: [], map: {} };
+const BLANKS = {
+  string: "",
+  int: 0,
+  long: 0,
+  float: 0,
+  double: 0,
+  boolean: false,
+  array: [],
+  map: {},
+};
 
 /** With a null `key`, it creates a document. */
 export async function openEditor({ database, definition, key, mayWrite, onChange }) {
@@ -16,14 +35,23 @@ export async function openEditor({ database, definition, key, mayWrite, onChange
   const initial = stored?.text ?? template(definition);
 
   const keyInputs = key ? [] : definition.key.map(() => h("input", { autocomplete: "off" }));
-  const text = h("textarea", { spellcheck: "false", readonly: !mayWrite, autofocus: Boolean(key) }, initial);
+  const text = h(
+    "textarea",
+    { spellcheck: "false", readonly: !mayWrite, autofocus: Boolean(key) },
+    initial,
+  );
   const [about, messages] = [h("div"), h("div.stack")];
   const saveButton = button("Save", () => attempt(save), { class: "primary" });
   const dialog = modal(
     "drawer",
     key ? keyText(key) : `New document in ${definition.name}`,
     about,
-    !key && h("div.key-parts", {}, keyInputs.map((input, i) => field(definition.key[i], input))),
+    !key &&
+      h(
+        "div.key-parts",
+        {},
+        keyInputs.map((input, i) => field(definition.key[i], input)),
+      ),
     field("Document", text),
     messages,
     h(
@@ -60,7 +88,14 @@ export async function openEditor({ database, definition, key, mayWrite, onChange
   }
 
   async function remove() {
-    if (!(await confirmed("Delete this document?", `${keyText(key)} cannot be brought back.`, "Delete"))) return;
+    if (
+      !(await confirmed(
+        "Delete this document?",
+        `${keyText(key)} cannot be brought back.`,
+        "Delete",
+      ))
+    )
+      return;
     await send("DELETE", url(key), { headers: condition() });
     finish(`Deleted ${keyText(key)}.`);
   }
@@ -73,7 +108,10 @@ export async function openEditor({ database, definition, key, mayWrite, onChange
 
   async function leave() {
     const isEdited = text.value !== (stored?.text ?? initial);
-    if (!isEdited || (await confirmed("Discard your changes?", "They have not been saved.", "Discard"))) {
+    if (
+      !isEdited ||
+      (await confirmed("Discard your changes?", "They have not been saved.", "Discard"))
+    ) {
       dialog.close();
     }
   }
@@ -85,7 +123,8 @@ export async function openEditor({ database, definition, key, mayWrite, onChange
     } catch (error) {
       const isOvertaken = error.status === 412 || error.code === "document_not_found";
       if (!isOvertaken) render(messages, failure(error));
-      else if (!key) render(messages, notice("bad", "A document with this key exists. Choose another key."));
+      else if (!key)
+        render(messages, notice("bad", "A document with this key exists. Choose another key."));
       else await offerChoice().catch((cause) => render(messages, failure(cause)));
     }
   }
@@ -107,8 +146,17 @@ export async function openEditor({ database, definition, key, mayWrite, onChange
         "warn",
         h("strong", {}, `This document was ${what} after you opened it, so nothing was written.`),
         theirs && h("pre", { tabindex: 0, "aria-label": "The stored document" }, theirs.text),
-        h("p", {}, `If you keep your text, the next Save ${theirs ? "replaces this" : "creates it again"}.`),
-        h("div.actions", {}, theirs && button("Load the stored version", choose(theirs.text)), button("Keep my text", choose(null))),
+        h(
+          "p",
+          {},
+          `If you keep your text, the next Save ${theirs ? "replaces this" : "creates it again"}.`,
+        ),
+        h(
+          "div.actions",
+          {},
+          theirs && button("Load the stored version", choose(theirs.text)),
+          button("Keep my text", choose(null)),
+        ),
       ),
     );
     onChange();
@@ -133,8 +181,14 @@ async function read(url) {
 
 /** Avro spells the defaults of logical and nested types otherwise than documents, so those are left out. */
 function template({ key, schema }) {
-  const isSimple = (type) => [type].flat().every((t) => t === "null" || (typeof t === "string" && t in BLANKS));
-  const blank = (type) => (Array.isArray(type) ? null : (BLANKS[type.logicalType ?? type.type ?? type] ?? null));
-  const fields = schema.fields.filter((f) => !key.includes(f.name) && (!("default" in f) || isSimple(f.type)));
-  return pretty(Object.fromEntries(fields.map((f) => [f.name, "default" in f ? f.default : blank(f.type)])));
+  const isSimple = (type) =>
+    [type].flat().every((t) => t === "null" || (typeof t === "string" && t in BLANKS));
+  const blank = (type) =>
+    Array.isArray(type) ? null : (BLANKS[type.logicalType ?? type.type ?? type] ?? null);
+  const fields = schema.fields.filter(
+    (f) => !key.includes(f.name) && (!("default" in f) || isSimple(f.type)),
+  );
+  return pretty(
+    Object.fromEntries(fields.map((f) => [f.name, "default" in f ? f.default : blank(f.type)])),
+  );
 }

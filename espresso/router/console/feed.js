@@ -1,9 +1,9 @@
 // The live change feed.
 
 import { h, render } from "./dom.js";
-import { clipped, clock } from "./format.js";
+import { clock } from "./format.js";
 import { MOST_CHANGES } from "./stream.js";
-import { badge, button, card, code, empty, failure, table } from "./widgets.js";
+import { badge, button, card, code, empty, expandable, failure, table } from "./widgets.js";
 
 const DRAW_MS = 250; // A busy database sends checkpoints faster than anyone reads.
 const HEADINGS = ["Time", "Change", "Table", "Key", "Document", "Partition", "SCN", "Origin"];
@@ -45,7 +45,11 @@ export function changes(root, { feed, signal }) {
     const controls = h(
       "div.actions",
       {},
-      h("span", { role: "status" }, feed.isPaused ? badge("plain", "Paused") : badge(...STATES[feed.state])),
+      h(
+        "span",
+        { role: "status" },
+        feed.isPaused ? badge("plain", "Paused") : badge(...STATES[feed.state]),
+      ),
       button(feed.isPaused ? "Resume" : "Pause", togglePause),
       button("Skip to now", skip),
     );
@@ -59,20 +63,15 @@ export function changes(root, { feed, signal }) {
   restart();
 }
 
-export function expandable(text) {
-  const preview = h("summary", {}, h("code.value", {}, clipped(text.replace(/\n */g, " "), 120)));
-  return h("details", {}, preview, h("pre", {}, text));
-}
-
-function row({ id, time, op, table, key, text, partition, scn, origin }) {
+function row({ id, time, op, table, key, gist, text, partition, scn, origin }) {
   return {
     key: id,
     cells: [
-      time && h("span.muted", {}, clock(time)),
+      h("span.muted", {}, clock(time)),
       badge(op === "put" ? "accent" : "bad", op),
       table,
       h("span.value", { title: key }, key),
-      text && expandable(text),
+      text && expandable(gist, text),
       partition,
       code(scn),
       origin,

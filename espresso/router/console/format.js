@@ -12,6 +12,14 @@ export const moment = (time) => new Date(time).toLocaleString("sv"); // 2024-05-
 export const keyText = (key) => key.map(plain).join(" / ");
 export const clipped = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
 
+/** A document in one line, without the leading fields that only repeat its key. */
+export function gistOf(document, key) {
+  const fields = Object.entries(document);
+  const first = fields.findIndex(([, value], index) => plain(value) !== plain(key[index]));
+  const shown = fields.slice(Math.max(0, first));
+  return clipped(shown.map(([name, value]) => `${name}: ${JSON.stringify(value)}`).join(", "), 120);
+}
+
 export function duration(value) {
   const seconds = approximate(value);
   if (seconds === null) return "unknown";

@@ -12,22 +12,33 @@ const POLL_MS = 2000;
 export function groups(root, { database, may, signal }) {
   const lag = new History();
 
-  const refresh = watch(root, signal, POLL_MS, () => path(database, "_groups"), ({ groups }, error) => {
-    lag.add(groups.map((group) => [group.name, error ? null : approximate(group.lag_seconds)]));
-    if (!groups.length) {
-      const hint = ["Start one with ", code(`espresso tail ${database} --group NAME`), "."];
-      return h("div.card", {}, empty("No consumer groups", hint));
-    }
-    const headings = ["Group", "Members", "Tables", "Transactions behind", "Lag", "Action"];
-    return [
-      card("Consumer groups", null, table("Groups", headings, groups.map(row))),
-      card("Lag", null, chart("Lag of groups", lag, duration)),
-    ];
-  });
+  const refresh = watch(
+    root,
+    signal,
+    POLL_MS,
+    () => path(database, "_groups"),
+    ({ groups }, error) => {
+      lag.add(groups.map((group) => [group.name, error ? null : approximate(group.lag_seconds)]));
+      if (!groups.length) {
+        const hint = ["Start one with ", code(`espresso tail ${database} --group NAME`), "."];
+        return h("div.card", {}, empty("No consumer groups", hint));
+      }
+      const headings = ["Group", "Members", "Tables", "Transactions behind", "Lag", "Action"];
+      return [
+        card("Consumer groups", null, table("Groups", headings, groups.map(row))),
+        card("Lag", null, chart("Lag of groups", lag, duration)),
+      ];
+    },
+  );
 
   function row({ name, members, tables, lag, lag_seconds }) {
     const member = ({ node, partitions }) =>
-      h("p", {}, node, h("span.muted", {}, ` · ${clipped(ranges(partitions), 60) || "no partitions"}`));
+      h(
+        "p",
+        {},
+        node,
+        h("span.muted", {}, ` · ${clipped(ranges(partitions), 60) || "no partitions"}`),
+      );
     const mayForget = may("write", database) && !members.length;
     return {
       key: name,

@@ -15,18 +15,31 @@ const BREAKERS = {
 
 export function links(root, { signal }) {
   const lag = new History();
-  watch(root, signal, POLL_MS, () => "/_links", ({ links }, error) => {
-    lag.add(links.map((link) => [link.name, error ? null : approximate(link.lag_seconds)]));
-    if (!links.length) {
-      const hint = ["Ship changes to another datacenter with ", code("espresso link create NAME --to URL"), "."];
-      return h("div.card", {}, empty("No links", hint));
-    }
-    return [links.map(describe), card("Lag", null, chart("Lag of links", lag, duration))];
-  });
+  watch(
+    root,
+    signal,
+    POLL_MS,
+    () => "/_links",
+    ({ links }, error) => {
+      lag.add(links.map((link) => [link.name, error ? null : approximate(link.lag_seconds)]));
+      if (!links.length) {
+        const hint = [
+          "Ship changes to another datacenter with ",
+          code("espresso link create NAME --to URL"),
+          ".",
+        ];
+        return h("div.card", {}, empty("No links", hint));
+      }
+      return [links.map(describe), card("Lag", null, chart("Lag of links", lag, duration))];
+    },
+  );
 }
 
 function describe(link) {
-  const settings = Object.entries(link.breaker_settings).map(([name, value]) => [name, approximate(value)]);
+  const settings = Object.entries(link.breaker_settings).map(([name, value]) => [
+    name,
+    approximate(value),
+  ]);
   const element = card(
     link.name,
     h("span", { role: "status" }, badge(...BREAKERS[link.breaker])),
@@ -39,7 +52,12 @@ function describe(link) {
       "Breaker transitions": whole(link.transitions),
       "Calls refused": whole(link.refused),
     }),
-    h("details.inset", { "data-key": "settings" }, h("summary", {}, "Breaker settings"), facts(Object.fromEntries(settings))),
+    h(
+      "details.inset",
+      { "data-key": "settings" },
+      h("summary", {}, "Breaker settings"),
+      facts(Object.fromEntries(settings)),
+    ),
   );
   element.dataset.key = link.name;
   return element;

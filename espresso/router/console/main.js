@@ -10,7 +10,8 @@ const app = document.getElementById("app");
 
 async function enter() {
   const grant = await get("/_whoami");
-  if (grant.role === "link") throw new Error("A link's token cannot read. Use one with another role.");
+  if (grant.role === "link")
+    throw new Error("A link's token cannot read. Use one with another role.");
   const signedIn = new AbortController();
   const signOut = (reason) => {
     signedIn.abort();
@@ -47,8 +48,20 @@ function showSignIn(reason) {
 
   showDoor(
     h("h1", {}, "Sign in"),
-    h("p.muted", {}, "Use the admin secret, or a token from ", code("espresso token create"), ". Only this tab keeps it."),
-    h("form.stack", { onsubmit }, field("Token", input), message, h("button.primary", {}, "Sign in")),
+    h(
+      "p.muted",
+      {},
+      "Use the admin secret, or a token from ",
+      code("espresso token create"),
+      ". Only this tab keeps it.",
+    ),
+    h(
+      "form.stack",
+      { onsubmit },
+      field("Token", input),
+      message,
+      h("button.primary", {}, "Sign in"),
+    ),
   );
   input.focus();
 }

@@ -14,7 +14,9 @@ export function partitionMap(database) {
   const lanes = h("div.lanes");
   const details = h("div");
   const chooser = h("input", { type: "number", min: 0, value: 0, oninput: () => draw() });
-  const key = Object.entries(ROLES).map(([role, text]) => h("li", {}, h("i.cell", { class: role }), text));
+  const key = Object.entries(ROLES).map(([role, text]) =>
+    h("li", {}, h("i.cell", { class: role }), text),
+  );
   const inspector = h("div.inspector", { hidden: !database }, field("Partition", chooser), details);
   const title = database ? `Partitions of ${database}` : "Nodes";
   const element = card(title, database && h("ul.legend", {}, key), lanes, inspector);
@@ -39,7 +41,11 @@ export function partitionMap(database) {
       roles: partitions.map((partition) => roleOf(node, partition)),
     }));
     const signature = JSON.stringify([states, chosen?.partition]);
-    if (signature !== drawn) render(lanes, states.map((state) => lane(state, chosen?.partition)));
+    if (signature !== drawn)
+      render(
+        lanes,
+        states.map((state) => lane(state, chosen?.partition)),
+      );
     drawn = signature;
   }
 

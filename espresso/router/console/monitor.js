@@ -24,7 +24,10 @@ export class Monitor extends EventTarget {
         this.#accept(await get(url, signal, TIMEOUT_MS));
       } catch (error) {
         this.error = error;
-        this.throughput.add([["Reads", null], ["Writes", null]]);
+        this.throughput.add([
+          ["Reads", null],
+          ["Writes", null],
+        ]);
       }
       if (!signal.aborted) this.dispatchEvent(new Event("change"));
     });
@@ -41,7 +44,10 @@ export class Monitor extends EventTarget {
     if (this.cluster) {
       const seconds = (time - this.answeredAt) / 1000;
       const rate = (counter) => growth(this.cluster.nodes, cluster.nodes, counter) / seconds;
-      this.throughput.add([["Reads", rate("reads")], ["Writes", rate("writes")]]);
+      this.throughput.add([
+        ["Reads", rate("reads")],
+        ["Writes", rate("writes")],
+      ]);
       for (const event of differences(this.cluster, cluster)) {
         this.events.unshift({ ...event, time, id: this.#eventCount++ });
       }
@@ -55,7 +61,9 @@ export class Monitor extends EventTarget {
 export function healthOf(partition, nodes) {
   const isLive = (name) => nodes.some((node) => node.name === name && node.live);
   if (!isLive(partition.master)) return "unavailable";
-  const isWhole = partition.replicas.every((name) => partition.in_sync.includes(name) && isLive(name));
+  const isWhole = partition.replicas.every(
+    (name) => partition.in_sync.includes(name) && isLive(name),
+  );
   return isWhole ? "serving" : "degraded";
 }
 
@@ -77,7 +85,8 @@ function* differences(before, after) {
     else if (!old.live && live) yield { tone: "good", text: `${name} is back` };
   }
   for (const { name } of before.nodes) {
-    if (!after.nodes.some((node) => node.name === name)) yield { tone: "warn", text: `${name} left` };
+    if (!after.nodes.some((node) => node.name === name))
+      yield { tone: "warn", text: `${name} left` };
   }
   if (after.controller && after.controller !== before.controller) {
     yield { tone: "warn", text: `${after.controller} became the controller` };

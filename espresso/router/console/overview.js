@@ -42,11 +42,21 @@ export function overview(root, { monitor, database, may, signal }) {
 
   function drawCharts() {
     const perSecond = (rate) => `${compact(rate)}/s`;
-    const noLag = hasAskedForLag ? empty("Nothing to measure", "Groups and links show their lag here.") : loading();
+    const noLag = hasAskedForLag
+      ? empty("Nothing to measure", "Groups and links show their lag here.")
+      : loading();
     render(
       charts,
-      card("Throughput", h("span.muted", {}, "All nodes"), chart("Throughput", monitor.throughput, perSecond)),
-      card("Lag", h("span.muted", {}, "Age of the oldest unsent change"), lag.series.size ? chart("Lag", lag, duration) : noLag),
+      card(
+        "Throughput",
+        h("span.muted", {}, "Documents, on all nodes"),
+        chart("Throughput", monitor.throughput, perSecond),
+      ),
+      card(
+        "Lag",
+        h("span.muted", {}, "Age of the oldest change waiting"),
+        lag.series.size ? chart("Lag", lag, duration) : noLag,
+      ),
     );
   }
 }
@@ -77,26 +87,53 @@ function summary({ nodes, databases }, database) {
     );
   return [
     share("Nodes live", down, nodes.length, "bad", "No answer from", "All answer"),
-    share("Partitions served", unavailable, all.length, "bad", "Masters missing in", "Each has a master"),
-    share("Fully replicated", short, all.length, "warn", "Replicas missing in", "Every replica is in sync"),
+    share(
+      "Partitions served",
+      unavailable,
+      all.length,
+      "bad",
+      "Masters missing in",
+      "Each has a master",
+    ),
+    share(
+      "Fully replicated",
+      short,
+      all.length,
+      "warn",
+      "Replicas missing in",
+      "Every replica is in sync",
+    ),
     backupTile(databases[database]?.backups),
   ];
 }
 
 function backupTile({ time, error, damaged } = {}) {
   const trouble = error ?? (damaged?.length ? `${damaged.length} damaged` : null);
-  const age = time && `${duration(Math.max(0, Math.round((Date.now() - new Date(time)) / 1000)))} ago`;
+  const age =
+    time && `${duration(Math.max(0, Math.round((Date.now() - new Date(time)) / 1000)))} ago`;
   const note = trouble ?? (time ? moment(time) : "Not every partition has one");
   return tile("Last backup", age || "None yet", note, trouble && "bad");
 }
 
 function tile(title, value, note, tone) {
-  return h("div.card", { class: tone }, h("dt", {}, title), h("dd.figure", {}, value), h("dd.note", {}, note));
+  return h(
+    "div.card",
+    { class: tone },
+    h("dt", {}, title),
+    h("dd.figure", {}, value),
+    h("dd.note", {}, note),
+  );
 }
 
 function eventList(events) {
   if (!events.length) return h("p.empty", {}, "No node or master has changed.");
   const item = ({ id, time, tone, text }) =>
-    h("li", { "data-key": id }, h("time.muted", {}, clock(time)), h("i.dot", { class: tone }), text);
+    h(
+      "li",
+      { "data-key": id },
+      h("time.muted", {}, clock(time)),
+      h("i.dot", { class: tone }),
+      text,
+    );
   return h("ol.events", {}, events.map(item));
 }

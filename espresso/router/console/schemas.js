@@ -13,22 +13,40 @@ export function schemas(root, { database, signal, rest: [name, version], href })
   root.append(tables, definition);
   let isWatching = false;
 
-  watch(tables, signal, POLL_MS, () => path("_schemas", database), (answer) => {
-    name ??= Object.keys(answer.tables)[0];
-    if (name && !isWatching) watchTable();
-    const link = (text) => h("a", { href: href("schemas", text), "aria-current": text === name && "true" }, text);
-    const row = (t) => ({
-      key: t.name,
-      cells: [link(t.name), code(t.key.join(", ")), t.version, h("a", { href: href("documents", t.name) }, "Browse")],
-    });
-    const rows = Object.values(answer.tables).map(row);
-    return card(
-      "Tables",
-      null,
-      facts({ Partitions: answer.partitions, Replicas: answer.replicas, "Fewest in sync": answer.min_in_sync }),
-      rows.length ? table("Tables", ["Table", "Key", "Version", "Documents"], rows) : noTables(database),
-    );
-  });
+  watch(
+    tables,
+    signal,
+    POLL_MS,
+    () => path("_schemas", database),
+    (answer) => {
+      name ??= Object.keys(answer.tables)[0];
+      if (name && !isWatching) watchTable();
+      const link = (text) =>
+        h("a", { href: href("schemas", text), "aria-current": text === name && "true" }, text);
+      const row = (t) => ({
+        key: t.name,
+        cells: [
+          link(t.name),
+          code(t.key.join(", ")),
+          t.version,
+          h("a", { href: href("documents", t.name) }, "Browse"),
+        ],
+      });
+      const rows = Object.values(answer.tables).map(row);
+      return card(
+        "Tables",
+        null,
+        facts({
+          Partitions: answer.partitions,
+          Replicas: answer.replicas,
+          "Fewest in sync": answer.min_in_sync,
+        }),
+        rows.length
+          ? table("Tables", ["Table", "Key", "Version", "Documents"], rows)
+          : noTables(database),
+      );
+    },
+  );
 
   function watchTable() {
     isWatching = true;
@@ -49,7 +67,10 @@ export function noTables(database) {
 
 function describe(definition, onchange) {
   const { name, key, indexes, search, versions, schema } = definition;
-  const options = versions.map((v) => [v, `Version ${v}${v === versions.at(-1) ? " (latest)" : ""}`]);
+  const options = versions.map((v) => [
+    v,
+    `Version ${v}${v === versions.at(-1) ? " (latest)" : ""}`,
+  ]);
   const uses = (field) => [
     key.includes(field) && badge("accent", `Key part ${key.indexOf(field) + 1}`),
     indexes.includes(field) && badge("plain", "Indexed"),
@@ -71,7 +92,9 @@ function describe(definition, onchange) {
       Indexes: indexes.join(", ") || "none",
       Search: search.join(", ") || "none",
       Indexing: progress(definition.indexing),
-      "Expiry after": definition.ttl_seconds ? duration(definition.ttl_seconds) : "never",
+      "Documents expire": definition.ttl_seconds
+        ? `after ${duration(definition.ttl_seconds)}`
+        : "never",
       "Before-images": definition.before_images ? "kept" : "not kept",
     }),
     table("Fields", ["Field", "Type", "Default", "Use"], schema.fields.map(row)),

@@ -27,16 +27,24 @@ const VIEWS = [
 const ALLOWED = { read: ["read"], write: ["read", "write"], admin: ["read", "write", "admin"] };
 
 export function brand() {
-  return h("div.brand", {}, h("img", { src: "/_console/icon.svg", alt: "", width: 28, height: 28 }), "Espresso");
+  return h(
+    "div.brand",
+    {},
+    h("img", { src: "/_console/icon.svg", alt: "", width: 28, height: 28 }),
+    "Espresso",
+  );
 }
 
 /** `signOut` is null on a server that has no token. Everything stops at the signal. */
 export function showShell(app, grant, signOut, signal) {
-  const may = (need, database) => ALLOWED[grant.role].includes(need) && [database, "*"].includes(grant.database);
+  const may = (need, database) =>
+    ALLOWED[grant.role].includes(need) && [database, "*"].includes(grant.database);
   const views = VIEWS.filter((view) => !view.needsAll || may("read", "*"));
   const monitor = new Monitor();
   const navigation = h("nav", { "aria-label": "Views" });
-  const chooser = h("select", { onchange: () => (location.hash = address(place().view.name, chooser.value)) });
+  const chooser = h("select", {
+    onchange: () => (location.hash = address(place().view.name, chooser.value)),
+  });
   const heading = h("h1", { tabindex: -1 });
   const [where, banner, content] = [h("p.muted"), h("div"), h("div", {}, loading())];
   let shown = null;
@@ -73,10 +81,22 @@ export function showShell(app, grant, signOut, signal) {
     const names = Object.keys(monitor.cluster.databases);
     const exists = names.includes(database);
     const link = ({ name, title }) =>
-      h("a", { href: address(name, database), "aria-current": name === view.name && "page" }, title);
+      h(
+        "a",
+        { href: address(name, database), "aria-current": name === view.name && "page" },
+        title,
+      );
     render(navigation, views.map(link));
-    render(chooser, names.map((name) => h("option", { value: name, "data-key": name }, name)));
-    render(where, "Datacenter ", h("strong", {}, monitor.cluster.datacenter), ` · through ${location.host}`);
+    render(
+      chooser,
+      names.map((name) => h("option", { value: name, "data-key": name }, name)),
+    );
+    render(
+      where,
+      "Datacenter ",
+      h("strong", {}, monitor.cluster.datacenter),
+      ` · through ${location.host}`,
+    );
 
     const wanted = JSON.stringify([view.name, database, rest, exists]);
     if (wanted === shown) return;
@@ -87,7 +107,8 @@ export function showShell(app, grant, signOut, signal) {
 
   async function open(view, database, rest, asked) {
     const root = h("div.stack");
-    const hadFocus = content.contains(document.activeElement) || document.activeElement === document.body;
+    const hadFocus =
+      content.contains(document.activeElement) || document.activeElement === document.body;
     leaving.abort();
     leaving = new AbortController();
     for (const dialog of app.querySelectorAll("dialog")) dialog.close();
@@ -99,9 +120,25 @@ export function showShell(app, grant, signOut, signal) {
     if (database && feed?.database !== database) feed = new Stream(database);
     const href = (name, ...more) => address(name, database, ...more);
     try {
-      await view.show(root, { database, rest, monitor, feed, may, href, signal: AbortSignal.any([signal, leaving.signal]) });
+      await view.show(root, {
+        database,
+        rest,
+        monitor,
+        feed,
+        may,
+        href,
+        signal: AbortSignal.any([signal, leaving.signal]),
+      });
     } catch (error) {
-      render(root, failure(error), h("div", {}, button("Try again", () => open(view, database, rest, asked))));
+      render(
+        root,
+        failure(error),
+        h(
+          "div",
+          {},
+          button("Try again", () => open(view, database, rest, asked)),
+        ),
+      );
     }
   }
 }
@@ -111,9 +148,15 @@ function address(...parts) {
 }
 
 function identity({ name, role, database }, signOut) {
-  if (!signOut) return h("footer", {}, h("p", {}, "No token is set: this server is open on loopback."));
+  if (!signOut)
+    return h("footer", {}, h("p", {}, "No token is set: this server is open on loopback."));
   const scope = `${role} on ${database === "*" ? "all databases" : database}`;
-  return h("footer", {}, h("p", {}, h("strong", {}, name ?? "Admin secret"), scope), button("Sign out", signOut));
+  return h(
+    "footer",
+    {},
+    h("p", {}, h("strong", {}, name ?? "Admin secret"), scope),
+    button("Sign out", signOut),
+  );
 }
 
 function disconnected({ error, answeredAt }) {

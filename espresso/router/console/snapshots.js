@@ -13,14 +13,20 @@ export function snapshots(root, { database, may, signal }) {
   const opened = new Set(); // A snapshot has a file for each table and partition: build few.
   let isTaking = false;
 
-  const refresh = watch(root, signal, POLL_MS, () => path(database, "_snapshots"), ({ snapshots }) =>
-    card(
-      "Avro files of every table",
-      may("admin", database) && button("Take a snapshot", take, { class: "primary", "aria-busy": isTaking && "true" }),
-      snapshots.length
-        ? snapshots.toReversed().map(describe)
-        : empty("No snapshots yet", "One is written after each round of backups."),
-    ),
+  const refresh = watch(
+    root,
+    signal,
+    POLL_MS,
+    () => path(database, "_snapshots"),
+    ({ snapshots }) =>
+      card(
+        "Avro files of every table",
+        may("admin", database) &&
+          button("Take a snapshot", take, { class: "primary", "aria-busy": isTaking && "true" }),
+        snapshots.length
+          ? snapshots.toReversed().map(describe)
+          : empty("No snapshots yet", "One is written after each round of backups."),
+      ),
   );
 
   async function take() {
@@ -33,7 +39,9 @@ export function snapshots(root, { database, may, signal }) {
 
   function describe({ id, time, files, error }) {
     const records = files.reduce((sum, file) => sum + file.records, 0);
-    const size = error ? "damaged" : `${counted(records, "record")} in ${counted(files.length, "file")}`;
+    const size = error
+      ? "damaged"
+      : `${counted(records, "record")} in ${counted(files.length, "file")}`;
     const ontoggle = () => opened.has(id) || (opened.add(id), refresh());
     const row = (file) => ({
       key: file.url,
@@ -53,7 +61,9 @@ export function snapshots(root, { database, may, signal }) {
       { "data-key": id, ontoggle },
       h("summary", {}, time && h("strong", {}, moment(time)), code(id), h("span.muted", {}, size)),
       error && notice("bad", error),
-      !error && opened.has(id) && table("Files", ["Table", "Partition", "Records", "SCN", "File"], files.map(row)),
+      !error &&
+        opened.has(id) &&
+        table("Files", ["Table", "Partition", "Records", "SCN", "File"], files.map(row)),
     );
   }
 

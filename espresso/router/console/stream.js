@@ -3,7 +3,7 @@
 
 import { lines, path, pause, Problem, send } from "./api.js";
 import { plain, pretty } from "./exact.js";
-import { clipped, keyText } from "./format.js";
+import { clipped, gistOf, keyText } from "./format.js";
 
 export const MOST_CHANGES = 200;
 const MOST_CHARACTERS = 10_000;
@@ -51,7 +51,8 @@ export class Stream {
         await this.#read(signal, report);
         report("reconnecting");
       } catch (error) {
-        if (error.status >= 400 && error.status < 500 && error.status !== 429) return report("stopped", error);
+        if (error.status >= 400 && error.status < 500 && error.status !== 429)
+          return report("stopped", error);
         report("reconnecting", error.status ? error : null);
       }
       await pause(RETRY_MS);
@@ -75,14 +76,23 @@ export class Stream {
         timer = expectLine();
         if (line.type === "error") throw new Problem(line.status, line.code, line.detail);
         if (line.type === "checkpoint") {
-          const rows = pending.reverse().map((change) => row(this.#count++, ...change));
-          this.changes = [...rows, ...this.changes].slice(0, MOST_CHANGES);
+          this.changes = newest([...pending.map(row), ...this.changes]);
           this.#cursor = line.cursor;
           pending = [];
           report(line.caught_up ? "live" : "behind");
         } else {
-          const changes = line.type === "table_dropped" ? [{ op: "drop", table: line.table, key: [] }] : line.changes;
-          pending = [...pending, ...(changes ?? []).map((change) => [line, change])].slice(-MOST_CHANGES);
+          const changes =
+            line.type === "table_dropped"
+              ? [{ op: "drop", table: line.table, key: [] }]
+              : line.changes;
+          const time = line.time ? Date.parse(line.time) : Date.now();
+          const arrived = (changes ?? []).map((change) => ({
+            id: this.#count++,
+            time,
+            line,
+            change,
+          }));
+          pending = newest([...arrived, ...pending]);
         }
       }
     } finally {
@@ -91,8 +101,16 @@ export class Stream {
   }
 }
 
+/** By time, because a stream that is catching up sends one partition after another. */
+function newest(changes) {
+  return changes.sort((a, b) => b.time - a.time || b.id - a.id).slice(0, MOST_CHANGES);
+}
+
 /** Keeps only text, and only so much of it: a document can be 2 MiB. */
-function row(id, { time, partition, scn, origin }, { op, table, key, document }) {
-  const text = document ? clipped(pretty(document), MOST_CHARACTERS) : null;
-  return { id, time, partition, scn: plain(scn), origin, op, table, key: keyText(key), text };
+function row({ id, time, line, change }) {
+  const { partition, scn, origin } = line;
+  const { op, table, key, document } = change;
+  const text = document && clipped(pretty(document), MOST_CHARACTERS);
+  const gist = document && gistOf(document, key);
+  return { id, time, partition, scn: plain(scn), origin, op, table, key: keyText(key), gist, text };
 }

@@ -11,10 +11,15 @@ export const field = (label, control) => h("label.field", {}, h("span", {}, labe
 export const loading = () => h("p.empty", {}, "Loading…");
 export const notice = (tone, ...text) => h("div.notice", { class: tone, role: "alert" }, text);
 export const failure = (error) => error && notice("bad", error.message);
-export const empty = (title, ...hint) => h("div.empty", {}, h("strong", {}, title), h("p", {}, hint));
+export const empty = (title, ...hint) =>
+  h("div.empty", {}, h("strong", {}, title), h("p", {}, hint));
 
 export function card(title, aside, ...content) {
   return h("section.card", {}, h("header", {}, h("h2", {}, title), aside), content);
+}
+
+export function expandable(gist, text) {
+  return h("details", {}, h("summary", {}, h("code.value", {}, gist)), h("pre", {}, text));
 }
 
 export function facts(entries) {
@@ -25,17 +30,31 @@ export function facts(entries) {
 /** Each row is { key, cells }. It takes the focus so that the keyboard can scroll it. */
 export function table(label, headings, rows) {
   const heading = (text) => h("th", { scope: "col" }, text);
-  const row = ({ key, cells }) => h("tr", { "data-key": key }, cells.map((c) => h("td", {}, c)));
+  const row = ({ key, cells }) =>
+    h(
+      "tr",
+      { "data-key": key },
+      cells.map((c) => h("td", {}, c)),
+    );
   return h(
     "div.scroller",
     { role: "region", "aria-label": label, tabindex: 0 },
-    h("table", {}, h("thead", {}, h("tr", {}, headings.map(heading))), h("tbody", {}, rows.map(row))),
+    h(
+      "table",
+      {},
+      h("thead", {}, h("tr", {}, headings.map(heading))),
+      h("tbody", {}, rows.map(row)),
+    ),
   );
 }
 
 export function select(options, chosen, attributes) {
   const option = ([value, text]) => h("option", { value, selected: value === chosen }, text);
-  return h("select", attributes, options.map((o) => option(Array.isArray(o) ? o : [o, o])));
+  return h(
+    "select",
+    attributes,
+    options.map((o) => option(Array.isArray(o) ? o : [o, o])),
+  );
 }
 
 /** Ignores clicks while `action` runs. It is never `disabled`, which would drop the focus. */
@@ -95,7 +114,11 @@ export function watch(root, signal, ms, url, draw) {
     );
     if (turn !== latest || signal.aborted) return;
     shown = answer ?? shown;
-    const content = h("div.stack", { "data-key": "content", class: error && "stale" }, shown && draw(shown, error));
+    const content = h(
+      "div.stack",
+      { "data-key": "content", class: error && "stale" },
+      shown && draw(shown, error),
+    );
     render(root, failure(error), content);
   }
   render(root, loading());
