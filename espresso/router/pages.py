@@ -7,7 +7,9 @@ from importlib import resources
 from aiohttp import hdrs, web
 
 from espresso.model.errors import NotFound
+from espresso.router import openapi
 from espresso.router.access import needs
+from espresso.router.responses import encode
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -40,8 +42,12 @@ async def console(request: web.Request) -> web.Response:
 
 @needs("nothing")
 async def description(request: web.Request) -> web.Response:
-    body = (resources.files(__package__) / "openapi.json").read_bytes()
-    return web.Response(body=body, content_type="application/json")
+    return web.Response(body=_description(), content_type="application/json")
+
+
+@cache
+def _description() -> bytes:
+    return encode(openapi.describe())
 
 
 @cache
