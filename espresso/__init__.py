@@ -17,6 +17,7 @@ from espresso.model.errors import (
     InvalidCursor,
     InvalidDocument,
     InvalidKey,
+    InvalidQuery,
     InvalidSchema,
     NotFound,
     OutcomeUnknown,
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
         Delete,
         Found,
         Increment,
+        Indexing,
         Item,
         NodeState,
         NoServer,
@@ -51,6 +53,7 @@ if TYPE_CHECKING:
         Table,
         TableDefinition,
         TableVersion,
+        Where,
         Written,
     )
 else:
@@ -82,9 +85,11 @@ __all__ = [
     "IdempotencyKeyReused",
     "IncompatibleSchema",
     "Increment",
+    "Indexing",
     "InvalidCursor",
     "InvalidDocument",
     "InvalidKey",
+    "InvalidQuery",
     "InvalidSchema",
     "Item",
     "NoServer",
@@ -106,5 +111,6 @@ __all__ = [
     "TooLarge",
     "Unavailable",
     "VersionNotFound",
+    "Where",
     "Written",
 ]

@@ -4,16 +4,22 @@ import json
 from typing import Any, BinaryIO
 
 import click
+from msgspec import UNSET
 
 from espresso.cli.remote import json_option, names, with_client
 from espresso.cli.terminal import counted, print_json
 from espresso.client import Client, DatabaseDefinition, TableVersion
+from espresso.cluster.tables import MOST_TTL_SECONDS, require_indexable
 from espresso.model import limits
 from espresso.model.errors import DatabaseNotFound, InvalidSchema
 from espresso.model.names import require_name
 from espresso.schema import Schema
 
 _FILE_BYTES = 16 * limits.SCHEMA_BYTES
+
+
+def _fields(text: str) -> list[str]:
+    return names(text) if text else []
 
 
 @click.command()
@@ -25,6 +31,14 @@ _FILE_BYTES = 16 * limits.SCHEMA_BYTES
     "--before-images/--no-before-images",
     default=None,
     help="Whether the stream keeps what each change replaced.",
+)
+@click.option("--indexes", type=_fields, metavar="A,B", help="Fields to index; '' for none.")
+@click.option("--search", type=_fields, metavar="A,B", help="Text fields to search; '' for none.")
+@click.option(
+    "--ttl-seconds",
+    type=click.IntRange(0, MOST_TTL_SECONDS),
+    metavar="N",
+    help="How long a document lasts after its last write; 0 for ever.",
 )
 @click.option("--force", is_flag=True, help="Accept a schema that cannot read earlier versions.")
 @click.option("--partitions", type=click.IntRange(1, limits.PARTITIONS), help="Cannot change.")
@@ -39,14 +53,18 @@ async def create(
     schema: BinaryIO | None,
     key: list[str] | None,
     before_images: bool | None,
+    indexes: list[str] | None,
+    search: list[str] | None,
+    ttl_seconds: int | None,
     force: bool,
     as_json: bool,
     **settings: int | None,
 ) -> None:
     """Create a database and a table in it, or change them."""
-    if table is None and (schema or key or force or before_images is not None):
+    for_table = (schema, key, before_images, indexes, search, ttl_seconds, force or None)
+    if table is None and any(option is not None for option in for_table):
         raise click.UsageError("Those options are for a table. Name it after the database.")
-    definition = _read_schema(schema, key) if schema else None
+    definition = _read_schema(schema, key, indexes or [], search or []) if schema else None
     existing = await _find(client, database)
     is_new_table = table is not None and not (existing and table in existing.tables)
     # The table is checked first, so that a mistake in it leaves no empty database behind.
@@ -60,7 +78,15 @@ async def create(
     version = None
     if table is not None:
         version = await client.schemas.put_table(
-            database, table, key=key, schema=definition, before_images=before_images, force=force
+            database,
+            table,
+            key=key,
+            schema=definition,
+            before_images=before_images,
+            indexes=indexes,
+            search=search,
+            ttl_seconds=UNSET if ttl_seconds is None else ttl_seconds or None,
+            force=force,
         )
         lines.append(_table(database, version, is_new_table))
     if as_json:
@@ -69,7 +95,9 @@ async def create(
         click.echo("\n".join(lines))
 
 
-def _read_schema(file: BinaryIO, key: list[str] | None) -> dict[str, Any]:
+def _read_schema(
+    file: BinaryIO, key: list[str] | None, indexes: list[str], search: list[str]
+) -> dict[str, Any]:
     try:
         definition = json.loads(file.read(_FILE_BYTES))
     except json.JSONDecodeError as error:
@@ -84,6 +112,7 @@ def _read_schema(file: BinaryIO, key: list[str] | None) -> dict[str, Any]:
     schema = Schema.parse(definition)
     if key:
         schema.key_shape(key)
+    require_indexable(schema, indexes, search)
     return schema.definition
 
 
@@ -103,4 +132,10 @@ def _table(database: str, table: TableVersion, is_new: bool) -> str:
     shape = f"key ({', '.join(table.key)}), schema version {table.version}"
     if table.version != table.versions[-1]:
         shape += f" (the latest is {table.versions[-1]})"
+    if table.indexes:
+        shape += f", indexes ({', '.join(table.indexes)})"
+    if table.search:
+        shape += f", search ({', '.join(table.search)})"
+    if table.ttl_seconds:
+        shape += f", expiry after {counted(table.ttl_seconds, 'second')}"
     return f"{'Created table' if is_new else 'Table'} {database}/{table.name}: {shape}."

@@ -1,5 +1,6 @@
 """The Python client. It speaks HTTP only."""
 
+from espresso.client.clauses import Where
 from espresso.client.client import Client
 from espresso.client.operations import Check, Delete, Increment, Operation, Patch, Put
 from espresso.client.results import (
@@ -8,6 +9,7 @@ from espresso.client.results import (
     Committed,
     DatabaseDefinition,
     Found,
+    Indexing,
     Item,
     NodeState,
     PartitionState,
@@ -28,6 +30,7 @@ __all__ = [
     "Delete",
     "Found",
     "Increment",
+    "Indexing",
     "Item",
     "NoServer",
     "NodeState",
@@ -38,5 +41,6 @@ __all__ = [
     "Table",
     "TableDefinition",
     "TableVersion",
+    "Where",
     "Written",
 ]

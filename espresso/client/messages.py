@@ -18,6 +18,7 @@ IDEMPOTENCY_KEY = "Idempotency-Key"
 SCHEMA_VERSION = "Espresso-Schema-Version"
 
 Shape = TypeVar("Shape")
+Parameter = str | int | bool | list[str] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,14 +86,18 @@ class _Problem(msgspec.Struct):
     detail: str
 
 
-def query(**parameters: str | int | bool | None) -> str:
-    """Leaves out what is None or False."""
+def query(**parameters: Parameter) -> str:
+    """Leaves out what is None or False, and repeats a name for each item of a list."""
     given = {
         name: "true" if value is True else value
         for name, value in parameters.items()
         if value is not None and value is not False
     }
-    return f"?{urlencode(given)}" if given else ""
+    try:
+        text = urlencode(given, doseq=True)
+    except UnicodeError as error:
+        raise BadRequest(f"The query cannot be written as UTF-8 text: {error}.") from None
+    return f"?{text}" if text else ""
 
 
 def read_headers(schema_version: int | None) -> dict[str, str]:

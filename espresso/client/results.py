@@ -54,10 +54,23 @@ class TableVersion(Struct, frozen=True, kw_only=True):
     version: int
     versions: list[int]
     before_images: bool
+    indexes: tuple[str, ...]
+    search: tuple[str, ...]
+    ttl_seconds: int | None
+
+
+class Indexing(Struct, frozen=True):
+    ready: bool
+    progress: float
+    """From 0 to 1."""
+    building: list[str]
+    """The fields whose indexes are not ready, and "search" for that one."""
 
 
 class TableDefinition(TableVersion, frozen=True, kw_only=True):
     schema: dict[str, Any]
+    indexing: Indexing | None = None
+    """Only from `Table.definition`, for a table with indexes or search."""
 
 
 class DatabaseDefinition(Struct, frozen=True):

@@ -3,12 +3,14 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
-from msgspec import Struct
+from msgspec import UNSET, Raw, Struct, UnsetType
 
 from espresso.client.encoding import encode
 from espresso.client.messages import Answer, Request, query, write_headers
 from espresso.client.results import DatabaseDefinition, TableVersion
 from espresso.model.names import require_name
+
+_NULL = Raw(b"null")
 
 
 class _Databases(Struct):
@@ -48,15 +50,24 @@ class Schemas:
         key: str | Sequence[str] | None = None,
         schema: Mapping[str, Any] | None = None,
         before_images: bool | None = None,
+        indexes: str | Sequence[str] | None = None,
+        search: str | Sequence[str] | None = None,
+        ttl_seconds: int | UnsetType | None = UNSET,
         force: bool = False,
         dry_run: bool = False,
     ) -> TableVersion:
-        """A changed schema becomes the next version, if it is compatible or forced."""
+        """A changed schema becomes the next version, if it is compatible or forced.
+
+        An empty `indexes` or `search` removes them, and `ttl_seconds=None` ends expiry.
+        """
         answer = await self._put(
             _table_path(database, name) + query(force=force, dry_run=dry_run),
-            key=[key] if isinstance(key, str) else key,
+            key=_fields(key),
             schema=schema,
             before_images=before_images,
+            indexes=_fields(indexes),
+            search=_fields(search),
+            ttl_seconds=_NULL if ttl_seconds is None else ttl_seconds,
         )
         return answer.decode(TableVersion)
 
@@ -67,8 +78,12 @@ class Schemas:
         await self._send(Request("DELETE", _table_path(database, name), headers=write_headers()))
 
     async def _put(self, target: str, **settings: object) -> Answer:
-        given = {name: value for name, value in settings.items() if value is not None}
+        given = {name: value for name, value in settings.items() if value not in (None, UNSET)}
         return await self._send(Request("PUT", target, encode(given), write_headers()))
+
+
+def _fields(names: str | Sequence[str] | None) -> Sequence[str] | None:
+    return [names] if isinstance(names, str) else names
 
 
 def _path(database: str) -> str:

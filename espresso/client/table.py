@@ -1,14 +1,18 @@
 """The documents of one table."""
 
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from espresso.client.clauses import Where, clauses
 from espresso.client.encoding import DocumentLike, KeyLike, encode, key_parts, key_path
 from espresso.client.messages import (
     SCHEMA_VERSION,
     Answer,
+    Parameter,
     Request,
     Route,
     query,
@@ -31,8 +35,10 @@ Consistency = Literal["strong", "eventual"]
 
 
 class _Page(Struct):
-    documents: list[Item]
     next: str | None
+    documents: list[Item] = []
+    count: int = 0
+    index: str | None = None
 
 
 class Table:
@@ -137,30 +143,77 @@ class Table:
         self,
         prefix: KeyLike = (),
         *,
+        where: Where = (),
+        search: str | None = None,
+        order: str | None = None,
         reverse: bool = False,
+        limit: int | None = None,
         page_size: int = 1000,
         consistency: Consistency = "strong",
     ) -> AsyncIterator[Item]:
-        """The documents whose keys start with these parts, in key order, a page at a time."""
-        parts, headers, after = key_parts(prefix), read_headers(self.schema_version), None
-        while True:
-            options = reading(consistency, limit=page_size, reverse=reverse, after=after)
-            try:
-                page = (await self._request("GET", parts, headers, query=options)).decode(_Page)
-            except BadRequest:
-                if len(parts) == len((await self.definition()).key):
-                    raise await self._wrong_length(parts, "Give fewer parts to list") from None
-                raise
+        """The documents whose keys start with these parts and that match, a page at a time.
+
+        They come in key order, or in that of the indexed field `order`.
+        """
+        if limit is not None and limit < 0:
+            raise BadRequest(f"'limit' cannot be negative. Got {limit}.")
+        ask = partial(self._page, prefix, consistency, where=clauses(where), search=search)
+        left, after = sys.maxsize if limit is None else limit, None
+        while left:
+            page = await ask(order=order, reverse=reverse, limit=min(page_size, left), after=after)
             for item in page.documents:
                 yield item
+            left -= len(page.documents)
             if (after := page.next) is None:
                 return
+
+    async def count(
+        self,
+        prefix: KeyLike = (),
+        *,
+        where: Where = (),
+        search: str | None = None,
+        consistency: Consistency = "strong",
+    ) -> int:
+        """How many documents `list` would give."""
+        ask = partial(self._page, prefix, consistency, where=clauses(where), search=search)
+        total, after = 0, None
+        while True:
+            page = await ask(count=True, after=after)
+            total += page.count
+            if (after := page.next) is None:
+                return total
+
+    async def explain(
+        self,
+        prefix: KeyLike = (),
+        *,
+        where: Where = (),
+        search: str | None = None,
+        order: str | None = None,
+        reverse: bool = False,
+    ) -> str | None:
+        """The index that `list` would start with: a field, "search", or None if it would scan."""
+        ask = partial(self._page, prefix, "strong", where=clauses(where), search=search)
+        return (await ask(order=order, reverse=reverse, limit=1, explain=True)).index
 
     async def definition(self) -> TableDefinition:
         """The key and the schema: the latest, or the pinned version."""
         version = "" if self.schema_version is None else f"/{self.schema_version:d}"
         request = Request("GET", f"/_schemas/{self.database}/{self.name}{version}")
         return (await self._send(request)).decode(TableDefinition)
+
+    async def _page(self, prefix: KeyLike, consistency: Consistency, **options: Parameter) -> _Page:
+        parts, headers = key_parts(prefix), read_headers(self.schema_version)
+        try:
+            answer = await self._request(
+                "GET", parts, headers, query=reading(consistency, **options)
+            )
+        except BadRequest:
+            if len(parts) == len((await self.definition()).key):
+                raise await self._wrong_length(parts, "Give fewer parts to list") from None
+            raise
+        return answer.decode(_Page)
 
     async def _request(
         self,
@@ -184,7 +237,7 @@ class Table:
         return InvalidKey(f"The key of '{self.name}' is ({names}). {advice}, not {key!r:.200}.")
 
 
-def reading(consistency: Consistency, **parameters: str | int | bool | None) -> str:
+def reading(consistency: Consistency, **parameters: Parameter) -> str:
     return query(consistency=None if consistency == "strong" else consistency, **parameters)
 
 

@@ -1,11 +1,10 @@
 """How a table's record changes. No I/O.
 
 An index has an id that is never used again. It keeps it for as long as its terms stay the same, so
-a compatible change of schema rebuilds nothing.
+most changes of schema rebuild nothing. An index follows its field to a new name.
 """
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct, UnsetType, structs
@@ -19,10 +18,11 @@ from espresso.model.errors import (
     InvalidSchema,
 )
 from espresso.query import FieldPath
+from espresso.query.paths import renamed
 from espresso.schema import Schema, SchemaHistory
 
 _MOST_INDEXES = 32
-_MOST_TTL_SECONDS = 100 * 365 * 86_400
+MOST_TTL_SECONDS = 100 * 365 * 86_400
 
 Fields = Annotated[
     tuple[Annotated[str, Meta(max_length=1024)], ...], Meta(max_length=_MOST_INDEXES)
@@ -37,7 +37,7 @@ class TableSettings(Struct, forbid_unknown_fields=True):
     before_images: bool | None = None
     indexes: Fields | None = None
     search: Fields | None = None
-    ttl_seconds: Annotated[int, Meta(ge=1, le=_MOST_TTL_SECONDS)] | UnsetType | None = UNSET
+    ttl_seconds: Annotated[int, Meta(ge=1, le=MOST_TTL_SECONDS)] | UnsetType | None = UNSET
 
 
 def new_table(id: int, settings: TableSettings, schema: Schema | None) -> TableRecord:
@@ -60,14 +60,16 @@ def changed_table(
             f"The key of '{name}' is ({', '.join(table.key)}), and that cannot change. "
             "Create another table and import an export of this one."
         )
-    if settings.indexes is None:
-        settings = structs.replace(settings, indexes=tuple(table.indexes))
-    if settings.search is None:
-        settings = structs.replace(settings, search=table.search)
+    indexes, search = tuple(table.indexes), table.search
     if schema and schema.id not in table.schemas:
         _history(table, schemas).check_next(schema, force=force)
         schemas = {**schemas, schema.id: schema}
         table = with_schemas(table, (*table.schemas, schema.id), schemas)
+        indexes, search = _renamed(schema, indexes), _renamed(schema, search)
+    if settings.indexes is None:
+        settings = structs.replace(settings, indexes=indexes)
+    if settings.search is None:
+        settings = structs.replace(settings, search=search)
     return _with_settings(table, settings, schemas[table.schemas[-1]])
 
 
@@ -76,37 +78,45 @@ def with_schemas(
 ) -> TableRecord:
     """Gives a new id to each index whose terms change, and leaves out those whose field is gone."""
     before, after = schemas[table.schemas[-1]], schemas[ids[-1]]
-    is_compatible = before is after
-    with suppress(IncompatibleSchema):
-        if not is_compatible and (table.indexes or table.search):
-            SchemaHistory([before], table.key).check_next(after, force=False)
-            is_compatible = True
+    if not (table.indexes or table.search):
+        return structs.replace(table, schemas=ids)
+    # After a forced change, even a harmless one can make old documents read differently.
+    versions = [schemas[id] for id in dict.fromkeys((*table.schemas, *ids))]
+    is_compatible = before is after or all(
+        _reads_all(latest, versions[: versions.index(latest)], table.key)
+        for latest in (before, after)
+    )
 
     def is_unchanged(name: str) -> bool:
-        return (
-            is_compatible and FieldPath(before, name).signature == FieldPath(after, name).signature
-        )
+        old, new = _path(before, name), _path(after, name)
+        return bool(is_compatible and old and new and old.signature == new.signature)
 
-    indexes = [name for name in table.indexes if _path(after, name)]
-    search = [name for name in table.search if (path := _path(after, name)) and path.is_text]
+    indexes = [name for name in _renamed(after, table.indexes) if _path(after, name)]
+    search = [
+        name for name in _renamed(after, table.search) if (p := _path(after, name)) and p.is_text
+    ]
     kept = structs.replace(
         table,
         schemas=ids,
-        indexes={name: table.indexes[name] for name in indexes if is_unchanged(name)},
-        search=table.search if is_compatible else (),
+        indexes={name: id for name, id in table.indexes.items() if is_unchanged(name)},
+        search=table.search if all(map(is_unchanged, table.search)) else (),
     )
     return _with_indexes(kept, indexes, search)
 
 
-def _with_settings(table: TableRecord, settings: TableSettings, latest: Schema) -> TableRecord:
-    indexes, search = settings.indexes or (), settings.search or ()
+def require_indexable(schema: Schema, indexes: Sequence[str], search: Sequence[str]) -> None:
     try:
-        paths = {name: FieldPath(latest, name) for name in (*indexes, *search)}
+        paths = {name: FieldPath(schema, name) for name in (*indexes, *search)}
     except InvalidQuery as error:
         raise InvalidSchema(f'In "indexes" or "search": {error.detail}', **error.extra) from None
     for name in search:
         if not paths[name].is_text:
             raise InvalidSchema(f"The field '{name}' is no text to search. Index it.", field=name)
+
+
+def _with_settings(table: TableRecord, settings: TableSettings, latest: Schema) -> TableRecord:
+    indexes, search = settings.indexes or (), settings.search or ()
+    require_indexable(latest, indexes, search)
     if settings.before_images is not None:
         table = structs.replace(table, before_images=settings.before_images)
     if settings.ttl_seconds is not UNSET:
@@ -128,6 +138,19 @@ def _with_indexes(table: TableRecord, fields: Sequence[str], search: Sequence[st
 
 def _history(table: TableRecord, schemas: Mapping[int, Schema]) -> SchemaHistory:
     return SchemaHistory([schemas[id] for id in table.schemas], table.key)
+
+
+def _reads_all(schema: Schema, earlier: list[Schema], key: tuple[str, ...]) -> bool:
+    try:
+        if earlier:
+            SchemaHistory(earlier, key).check_next(schema, force=False)
+    except IncompatibleSchema:
+        return False
+    return True
+
+
+def _renamed(schema: Schema, names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(renamed(schema, name) for name in names)
 
 
 def _path(schema: Schema, name: str) -> FieldPath | None:

@@ -43,20 +43,20 @@ async def _pass(hosted: HostedReplica, table: int, resources: Resources) -> bool
     build = indexes.builds[table]
     # Applies from before the target was set must be in the file before it is read.
     await store.write([])
-    rest = sources.by_key(table).over([hosted.id], (build.position or b"", prefix_end(b"")))
-    total, done = await store.reader.count(rest), 0
+    every, end = sources.by_key(table), prefix_end(b"")
+    total = await store.reader.span(every.over([hosted.id], (b"", end)))
+    done = await store.reader.span(every.over([hosted.id], (b"", build.position or b"")))
     while build.position is not None:
-        keys = build.position, prefix_end(b"")
-        page = await store.reader.page(
-            sources.by_key(table).over([hosted.id], keys), False, _PAGE_ROWS, _PAGE_BYTES
-        )
+        rest = every.over([hosted.id], (build.position, end))
+        page = await store.reader.page(rest, False, _PAGE_ROWS, _PAGE_BYTES)
         await resources.pacer.turn()
         database = resources.view.databases.get(hosted.shelf.database)
         if database is None or hosted.is_closed or indexes.builds[table] is not build:
             return True
         if table not in database.catalog.by_id:
             return table in database.catalog.dropped
-        indexer, rows = database.indexers.get(table), [row for _, row in page.found]
+        indexer = database.indexers.get(table)
+        rows = [row for _, row in page.found if row.body is not None]
         if (indexer.ids if indexer else frozenset()) != build.target or any(
             map(database.catalog.predates, rows)
         ):
@@ -66,7 +66,7 @@ async def _pass(hosted: HostedReplica, table: int, resources: Resources) -> bool
             for row in rows
         ]
         if page.has_more:
-            after = structs.replace(build, position=rows[-1].key + b"\x00")
+            after = structs.replace(build, position=page.found[-1][1].key + b"\x00")
         else:
             after = Build(build.target, build.target, None)
         await store.write([*work, steps.set_build(hosted.id, table, after)])
@@ -74,6 +74,6 @@ async def _pass(hosted: HostedReplica, table: int, resources: Resources) -> bool
             # A new pass was called for meanwhile, and its step came after this one.
             return True
         indexes.builds[table] = build = after
-        done += len(rows)
+        done += len(page.found)
         indexes.progress[table] = min(1.0, done / max(total, 1))
     return True

@@ -1,6 +1,7 @@
 """One replica on this node: carries out its effects, and feeds it what comes of them."""
 
 import asyncio
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -119,8 +120,10 @@ class HostedReplica:
             self.shelf.store.submit(work, size, done)
 
     def retarget_indexes(self, database: Database) -> None:
-        is_idle = self.log.applied == self.log.committed
-        if work := self.indexes.retarget(database, is_idle=is_idle):
+        if not (database.indexers or self.indexes.builds):
+            return
+        unapplied = self.log.between(self.log.applied, self.log.committed, sys.maxsize)
+        if work := self.indexes.retarget(database, unapplied):
             self.shelf.store.submit(work, 0, lambda: None)
 
     async def apply_committed(self) -> None:

@@ -35,19 +35,23 @@ class ReplicaIndexes:
     def is_ready(self, table: int, index: int) -> bool:
         return index in self.builds.get(table, _NONE).ready
 
-    def retarget(self, database: Database, *, is_idle: bool = False) -> list[Step]:
-        """With no apply under way, an empty table needs no pass."""
+    def retarget(self, database: Database, unapplied: Sequence[Entry] | None = None) -> list[Step]:
+        """A table needs no pass if it has no row, in the file or among all `unapplied` entries."""
         work = []
         for table in database.indexers.keys() | self.builds.keys():
             indexer, build = database.indexers.get(table), self.builds.get(table, _NONE)
             target = indexer.ids if indexer else frozenset()
             if target == build.target or table not in database.catalog.by_id:
                 continue
-            if is_idle and not self._store.reader.has_rows(self._replica, table):
+            if unapplied is not None and self._is_empty(table, unapplied):
                 work.append(self.set(table, Build(target, target, None)))
             else:
                 work.append(self.set(table, Build(target, build.ready & target, b"")))
         return work
+
+    def _is_empty(self, table: int, unapplied: Sequence[Entry]) -> bool:
+        is_coming = any(c.row.table == table for entry in unapplied for c in entry.changes)
+        return not is_coming and not self._store.reader.has_rows(self._replica, table)
 
     def set(self, table: int, build: Build) -> Step:
         self.builds[table] = build

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from espresso.model.errors import InvalidQuery
+from espresso.model.literals import IS_NULL
 from espresso.query.indexer import search_scope, searched_words
 from espresso.query.paths import FieldPath
-from espresso.query.terms import ABOVE_ALL, INDEXED_LENGTH
+from espresso.query.terms import ABOVE_ALL, INDEXED_LENGTH, NULL
 from espresso.query.words import parse_search
 from espresso.schema import Document
 from espresso.schema.catalog import Table
@@ -61,7 +62,7 @@ class Filter:
     def __init__(self, table: Table, query: Query) -> None:
         if len(query.where) > _MOST_CLAUSES:
             raise InvalidQuery(f"A query may have {_MOST_CLAUSES} 'where' clauses at most.")
-        self._table = table
+        self.table = table
         self._clauses = [_parse_clause(table, text) for text in query.where]
         self._phrases = None if query.search is None else parse_search(query.search)
         if self._phrases is not None and not table.search:
@@ -87,6 +88,10 @@ class Filter:
         words = f" {searched_words(self._searched, document)} "
         return all(phrase.is_in(words) for phrase in self._phrases)
 
+    def order_term(self, document: Document) -> str:
+        """As an index has it. Empty if the order is that of the keys."""
+        return self.order.terms(document)[0][:INDEXED_LENGTH] if self.order else ""
+
     def ranges(self) -> dict[str, TermRange]:
         """By field, terms among which every match has one."""
         found: dict[str, TermRange] = {}
@@ -104,12 +109,15 @@ class Filter:
         if not self._phrases:
             return None
         return " AND ".join(
-            [f'"{search_scope(self._table)}"', *(p.for_fts() for p in self._phrases)]
+            [f'"{search_scope(self.table)}"', *(p.for_fts() for p in self._phrases)]
         )
 
 
 def _parse_clause(table: Table, text: str) -> _Clause:
     match = _CLAUSE.fullmatch(text)
+    if match is None and text.endswith(IS_NULL):
+        path = FieldPath(table.schemas.latest, text.removesuffix(IS_NULL))
+        return _Clause(path, [_range("=", NULL)])
     if match is None:
         raise InvalidQuery(
             f"'where' takes a field, one of = < <= > >=, and a value, not {show(text)}."

@@ -36,6 +36,10 @@ def term_prefix(table: Table, field: str) -> str:
     return f"{table.id:x}.{table.indexes[field]:x}."
 
 
+def without_prefix(indexed_term: str) -> str:
+    return indexed_term.rpartition(".")[2]
+
+
 def search_scope(table: Table) -> str:
     """A word that all of one search index's documents have, and that no text folds to."""
     return f"{BOUNDARY}{table.id}{BOUNDARY}{table.search_index}"

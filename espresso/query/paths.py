@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from espresso.model.errors import InvalidQuery
+from espresso.model.literals import unquoted
 from espresso.query import terms
 from espresso.schema import Document, Schema
 from espresso.schema.misfits import Misfit, show, suggest
@@ -18,6 +19,8 @@ class FieldPath:
         self.is_multiple = False
         """Whether a document can have any number of values here."""
         self._steps = name.split(".")
+        self._forks: list[int] = []
+        """For each step, how many types it leads into."""
         self._kinds = self._resolve(schema.record)
         # In a union with text, a string is what it can be read as, and text only otherwise.
         strings = (kind for kind in self._kinds if str in kind.takes)
@@ -30,10 +33,16 @@ class FieldPath:
     @property
     def signature(self) -> tuple[object, ...]:
         """While this stays the same through a compatible change of schema, so do all terms."""
-        return self.is_multiple, *dict.fromkeys(kind.meaning for kind in self._string_kinds)
+        meanings = tuple(dict.fromkeys(kind.meaning for kind in self._string_kinds))
+        # A float that becomes a double shows more digits.
+        has_float = any(kind.label == "float" for kind in self._kinds)
+        return self.is_multiple, self._forks, meanings, has_float
 
     def values(self, document: Document) -> list[Any]:
         """A field under a null, or absent from a map, is null."""
+        value = document.get(self.name)
+        if value is not None and type(value) is not list:
+            return [value]
         found: list[Any] = [document]
         for step in self._steps:
             found = [value.get(step) if type(value) is dict else None for value in found]
@@ -53,8 +62,8 @@ class FieldPath:
         kinds = [kind for kind in self._kinds if not (is_bound and kind.label == "null")]
         if text == "null" and any(kind.label == "null" for kind in kinds):
             return [terms.NULL]
-        if self.is_text and text.strip('"') == "null" and text[0] == text[-1] == '"':
-            text = text[1:-1]
+        if self._string_kinds:
+            text, kinds = unquoted(text), [kind for kind in kinds if kind.label != "null"]
         found, misfit = [], None
         for kind in kinds:
             try:
@@ -70,6 +79,8 @@ class FieldPath:
         kind = type(value)
         if kind is str:
             for string_kind in self._string_kinds:
+                if terms.is_plain_text(string_kind):
+                    break
                 with suppress(Misfit):
                     return terms.string_term(string_kind, value)
             return terms.text_term(value)
@@ -90,8 +101,10 @@ class FieldPath:
                 raise InvalidQuery(
                     f"The table has no field {show(self.name)}. {advice}", field=self.name[:200]
                 )
+            self._forks.append(len(inside))
             may_be_absent |= len(inside) < len(reached) or any(type(o) is Map for o in reached)
-            reached = list(dict.fromkeys(leaf for kind in inside for leaf in self._flattened(kind)))
+            self.is_multiple |= any(type(b) is Array for kind in inside for b in branches_of(kind))
+            reached = list(dict.fromkeys(leaf for kind in inside for leaf in _leaves(kind)))
         kinds = [kind for kind in reached if isinstance(kind, Scalar)]
         if not kinds:
             raise InvalidQuery(
@@ -100,13 +113,24 @@ class FieldPath:
             )
         return [*kinds, PRIMITIVES["null"]] if may_be_absent else kinds
 
-    def _flattened(self, kind: Type) -> Iterator[Branch]:
-        for branch in branches_of(kind):
-            if isinstance(branch, Array):
-                self.is_multiple = True
-                yield from self._flattened(branch.items)
-            else:
-                yield branch
+
+def renamed(schema: Schema, name: str) -> str:
+    """What the schema calls the field that an earlier one called `name`."""
+    reached: list[Type] = [schema.record]
+    steps = []
+    for step in name.split("."):
+        outers = list(dict.fromkeys(leaf for kind in reached for leaf in _leaves(kind)))
+        fields = [f for outer in outers if isinstance(outer, Record) for f in outer.fields.values()]
+        if not any(_inside(outer, step) for outer in outers):
+            step = next((field.name for field in fields if step in field.aliases), step)
+        steps.append(step)
+        reached = [inner for outer in outers for inner in _inside(outer, step)]
+    return ".".join(steps)
+
+
+def _leaves(kind: Type) -> Iterator[Branch]:
+    for branch in branches_of(kind):
+        yield from _leaves(branch.items) if isinstance(branch, Array) else [branch]
 
 
 def _inside(outer: Branch, step: str) -> list[Type]:

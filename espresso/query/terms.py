@@ -5,6 +5,7 @@ and null comes first. Terms are stored in indexes: a change here needs them all 
 """
 
 import math
+import struct
 from decimal import Decimal
 from typing import Any
 
@@ -57,7 +58,9 @@ def string_term(kind: Scalar, value: str) -> str:
         return _MOMENTS[kind.meaning] + _ordered(raw * ticks)
     if kind.meaning == "text":
         return text_term(value.lower())
-    return (_DURATION if kind.meaning == "duration" else _BYTES) + bytes(raw).hex()
+    if kind.meaning == "duration":
+        return _DURATION + struct.pack(">3I", *struct.unpack("<3I", raw)).hex()
+    return _BYTES + bytes(raw).hex()
 
 
 def literal_term(kind: Scalar, text: str, *, is_bound: bool) -> str:

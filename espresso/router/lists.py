@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator
 from itertools import takewhile
 from operator import itemgetter
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 from aiohttp import web
 from msgspec import Struct, msgpack
@@ -21,7 +22,7 @@ from espresso.cluster.gateway import Gateway
 from espresso.cluster.requests import Scan, Scanned
 from espresso.model import limits, tokens
 from espresso.model.entries import Row
-from espresso.model.errors import BadRequest
+from espresso.model.errors import BadRequest, InvalidQuery
 from espresso.model.keys import Key, encode_key, partition_of
 from espresso.query import Filter, Query
 from espresso.router import parsing
@@ -108,14 +109,12 @@ class Listing:
 
         def scan(partitions: list[int]) -> Scan:
             return Scan(
-                *(
-                    database.id,
-                    database.revision,
-                    partitions,
-                    self._table,
-                    self._prefix,
-                    self._query,
-                ),
+                database.id,
+                database.revision,
+                partitions,
+                self._table,
+                self._prefix,
+                self._query,
                 after=self._after,
                 reverse=reverse,
                 limit=limit,
@@ -151,9 +150,10 @@ async def list_documents(
     version = parsing.schema_version(request)
     table.schemas.schema(version)
     counts, explains = parsing.flag(given, "count"), parsing.flag(given, "explain")
+    _require_utf_8(request.rel_url.raw_query_string)
     where = tuple(sorted(request.query.getall("where", ())))
     query = Query(where, given.get("search"), given.get("order"))
-    Filter(table, query)
+    Filter(table, query)  # Refuses a bad query before any node is asked.
     if counts:
         query = Query(where, query.search)
     listing = Listing(gateway, database, table.id, prefix, given, query)
@@ -177,3 +177,11 @@ async def list_documents(
     headers = place_headers(listing.partitions[0], listing.scans[0].scn) if prefix else {}
     headers[parsing.SCHEMA_VERSION] = str(version or len(table.schemas.schemas))
     return answer(page, 200, headers)
+
+
+def _require_utf_8(raw_query: str) -> None:
+    """aiohttp replaces what it cannot decode, and the query would then be for other text."""
+    try:
+        unquote_to_bytes(raw_query.encode(errors="surrogateescape")).decode()
+    except UnicodeError:
+        raise InvalidQuery("The query is not percent-encoded UTF-8. Write é as %C3%A9.") from None

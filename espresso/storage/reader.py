@@ -18,7 +18,7 @@ from msgspec import Struct, json, msgpack
 
 from espresso.model.entries import ANSWERS, Entry, Row
 from espresso.model.errors import NotReady, SetupError
-from espresso.storage.sources import Source
+from espresso.storage.sources import IndexEntry, Source
 
 _ROW = "tbl, rows.key, schema, body, version, expires"
 _LOG_PAGE_ENTRIES = 500
@@ -30,11 +30,15 @@ WITH found AS MATERIALIZED (
     {{select}} ORDER BY {{order}} LIMIT :limit + 1
 ), placed AS (
     SELECT id, term, row_number() OVER page AS number, sum(size) OVER page - size AS start
-    FROM (SELECT found.*, length(body) AS size FROM found CROSS JOIN rows USING (id))
+    FROM (SELECT found.*, ifnull(length(body), 0) AS size FROM found CROSS JOIN rows USING (id))
     WINDOW page AS (ORDER BY {{order}})
 )
 SELECT number, term, {_ROW}, (SELECT count(*) FROM found) FROM placed CROSS JOIN rows USING (id)
 WHERE number <= :limit AND start < :bytes
+"""
+_OUTLINE = """
+SELECT tbl, rows.key, schema, iif(length(body) IS NULL, NULL, x''), x'', expires
+FROM ({select} ORDER BY {order} LIMIT :limit + 1) CROSS JOIN rows USING (id)
 """
 _LOG_PAGE = f"""
 WITH found AS (
@@ -157,16 +161,29 @@ class Reader:
 
     async def page(self, source: Source, reverse: bool, limit: int, most_bytes: int) -> Page:
         """The source's first rows, up to the one that reaches `most_bytes`."""
-        order = ", ".join(f"{column} {'DESC' if reverse else 'ASC'}" for column in source.order)
-        sql = _PAGE.format(select=source.select, order=order)
+        sql = _PAGE.format(select=source.select, order=source.order_by(reverse))
         found = sorted(await self._fetch(sql, limit=limit, bytes=most_bytes, **source.parameters))
         rows = [(values[1], Row(*values[2:-1])) for values in found]
         return Page(rows, has_more=bool(found) and found[0][-1] > len(rows))
 
-    async def count(self, source: Source, most: int = -1) -> int:
-        sql = f"SELECT count(*) FROM ({source.select} LIMIT :most)"
+    async def outline(self, source: Source, reverse: bool, limit: int) -> Page:
+        """The first rows of a source in key order, with their bodies left empty."""
+        sql = _OUTLINE.format(select=source.select, order=source.order_by(reverse))
+        rows = [Row(*values) for values in await self._fetch(sql, limit=limit, **source.parameters)]
+        rows.sort(key=attrgetter("key"), reverse=reverse)
+        return Page([("", row) for row in rows[:limit]], has_more=len(rows) > limit)
+
+    async def span(self, source: Source, most: int = -1) -> int:
+        """How many entries it takes to go through the source, counted up to `most`."""
+        sql = f"SELECT count(*) FROM ({source.span or source.select} LIMIT :most)"
         ((count,),) = await self._fetch(sql, most=most, **source.parameters)
         return int(count)
+
+    async def entry_after(self, source: Source, reverse: bool, skipped: int) -> IndexEntry | None:
+        """What lies that far into the span of a source in term order."""
+        sql = f"{source.span} ORDER BY {source.order_by(reverse)} LIMIT 1 OFFSET :skipped"
+        found = await self._fetch(sql, skipped=skipped, **source.parameters)
+        return found[0] if found else None
 
     async def log(self, replica: int, after: int, through: int, most_bytes: int) -> list[Entry]:
         """The next entries, up to the one that reaches `most_bytes`."""

@@ -1,4 +1,4 @@
-"""The ways to find a table's documents: by key, through an index, or by their words.
+"""The ways to find a table's rows: by key, through an index, or by their words.
 
 Each is SQL that yields a row's id, a term and a key, which together give the order. Users' values
 reach it only as parameters.
@@ -13,6 +13,8 @@ _IN_KEYS = "key >= :low AND key < :high"
 
 Keys = tuple[bytes, bytes]
 """From the first up to the second."""
+IndexEntry = tuple[str, bytes]
+"""A term and a key."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,16 +22,22 @@ class Source:
     select: str
     order: tuple[str, ...] = ("key",)
     parameters: dict[str, object] = field(default_factory=dict)
+    span: str | None = None
+    """All that SQLite steps over to find these rows, where that can be more than they."""
 
     def over(self, replicas: list[int], keys: Keys) -> "Source":
         bounds = {"replicas": json.encode(replicas).decode(), "low": keys[0], "high": keys[1]}
-        return Source(self.select, self.order, self.parameters | bounds)
+        return Source(self.select, self.order, self.parameters | bounds, self.span)
+
+    def order_by(self, reverse: bool) -> str:
+        return ", ".join(f"{column} {'DESC' if reverse else 'ASC'}" for column in self.order)
 
 
 def by_key(table: int) -> Source:
+    """Tombstones too: to skip them here would be work without a limit."""
     return Source(
         f"SELECT id, '' AS term, key FROM rows WHERE {_IN_REPLICAS} AND tbl = :table "
-        f"AND {_IN_KEYS} AND length(body) IS NOT NULL",
+        f"AND {_IN_KEYS}",
         parameters={"table": table},
     )
 
@@ -43,26 +51,33 @@ def by_term(term: str) -> Source:
 
 
 def by_terms(low: str, end: str) -> Source:
-    """In order of key, so each page costs the whole range."""
+    """Sorted by key, so each page costs the whole span."""
+    entries = f"terms WHERE {_IN_REPLICAS} AND terms.term >= :first AND terms.term < :end"
     return Source(
-        f"SELECT DISTINCT id, '' AS term, key FROM terms WHERE {_IN_REPLICAS} "
-        f"AND terms.term >= :first AND terms.term < :end AND {_IN_KEYS}",
+        f"SELECT DISTINCT id, '' AS term, key FROM {entries} AND {_IN_KEYS}",
         parameters={"first": low, "end": end},
+        span=f"SELECT 1 FROM {entries}",
     )
 
 
 def by_words(match: str) -> Source:
+    """Sorted by key, so each page costs the whole span: the matches in every replica."""
     return Source(
         "SELECT id, '' AS term, key FROM words CROSS JOIN indexed ON id = words.rowid "
         f"WHERE words MATCH :match AND {_IN_REPLICAS} AND {_IN_KEYS}",
         parameters={"match": match},
+        span="SELECT 1 FROM words WHERE words MATCH :match",
     )
 
 
-def in_term_order(first: tuple[str, bytes], end: tuple[str, bytes]) -> Source:
+def in_term_order(first: IndexEntry, end: IndexEntry) -> Source:
+    entries = (
+        f"terms WHERE {_IN_REPLICAS} AND (term, key) >= (:term, :key) "
+        "AND (term, key) < (:end_term, :end_key)"
+    )
     return Source(
-        f"SELECT id, term, key FROM terms WHERE {_IN_REPLICAS} AND (term, key) >= (:term, :key) "
-        f"AND (term, key) < (:end_term, :end_key) AND {_IN_KEYS}",
+        f"SELECT id, term, key FROM {entries} AND {_IN_KEYS}",
         ("term", "key"),
         {"term": first[0], "key": first[1], "end_term": end[0], "end_key": end[1]},
+        span=f"SELECT term, key FROM {entries}",
     )

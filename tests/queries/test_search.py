@@ -1,0 +1,98 @@
+import re
+import sys
+import unicodedata
+
+import pytest
+
+from espresso.query.words import BOUNDARY, words_of
+
+# A text, searches that find it, and searches that do not.
+SCRIPTS = {
+    "latin": ("Crème BRÛLÉE, Straße, Łódź", ["creme brulee", "STRASSE", "lodz"], ["crem"]),
+    "decomposed": ("cafe\u0301 ﬁne ＷＩＤＥ", ["café", "fine", "wide"], ["caf"]),
+    "turkish": ("İstanbul ırmak", ["istanbul", "IRMAK"], ["stanbul"]),
+    "greek": ("Ελλάδα, ο κόσμος", ["ελλαδα", "ΚΟΣΜΟΣ", "κοσ*"], ["ελλα"]),
+    "russian": ("Ёлка в Москве", ["елка", "МОСКВ*"], ["москва"]),
+    "arabic": ("مُحَمَّد كتـــاب", ["محمد", "كتاب"], ["حمد"]),
+    "hebrew": ("שָׁלוֹם", ["שלום"], ["של"]),
+    "japanese": ("東京都に住む。ガラス", ["東京", "住む", "ｶﾞﾗｽ"], ["京東", "カラス"]),
+    "chinese": ("我爱北京abc天安门", ["北京", "abc", "天安门"], ["南京"]),
+    "korean": ("서울에서 만나요", ["서울", "만나"], ["울서", "사울"]),
+    "thai": ("ฉันกินข้าวและน้ำ", ["ข้าว", "กิน", "น้ำ"], ["ขาว", "กัน"]),
+    "hindi": ("हिन्दी की किताब", ["हिन्दी", "किताब", "किता*"], ["कताब", "का", "हिनदी"]),
+    "emoji": ("party🎉time ❤️ 👍🏽", ["🎉", "party", "❤", "👍"], ["🎈"]),
+}
+
+
+@pytest.fixture
+async def notes(create):
+    fields = {"title": (["string", "null"], ""), "tags": ({"type": "array", "items": "string"}, [])}
+    return await create(fields, search=["title", "tags"])
+
+
+async def test_any_script_without_case_or_accents(notes):
+    await notes.put([{"title": text} for text, _, _ in SCRIPTS.values()])
+    for id, (_, hits, misses) in enumerate(SCRIPTS.values()):
+        for search in hits + misses:
+            assert await notes.ids(search=search) == [id] * (search in hits), search
+            assert await notes.index(search=search) == "search", search
+
+
+async def test_phrases_and_prefixes(notes):
+    await notes.put(
+        [
+            {"title": "green tea pot"},
+            {"title": "tea, green"},
+            {"title": "green", "tags": ["tea"]},
+            {"title": None, "tags": ["green", "teapot"]},
+            {"title": "x" * 300},
+        ]
+    )
+    for search, ids in {
+        "green tea": [0, 1, 2],
+        "green tea*": [0, 1, 2, 3],
+        '"green tea"': [0],
+        "green-tea": [0],
+        '"green te"*': [0],
+        '"green te"': [],
+        '"tea green" green': [1],
+        "*ea": [],
+        "x" * 300: [4],
+    }.items():
+        assert await notes.ids(search=search) == ids, search
+
+
+async def test_syntax_is_only_words(notes):
+    await notes.put([{"title": t} for t in ["cats or dogs", "cats", "NOT near text", "drop table"]])
+    for search, ids in {
+        "cats OR dogs": [0],
+        "cats AND dogs": [],
+        "cats NOT dogs": [],
+        "NOT": [2],
+        "NEAR(": [2],
+        "text:cats": [],
+        "{text}": [2],
+        "cats -dogs": [0],
+        "^dogs +cats": [0],
+        '"cats': [0, 1],
+        'cats" OR "drop': [],
+        "'; DROP TABLE --": [3],
+        "cats\0": [0, 1],
+        **{nothing: [] for nothing in ("*", '""', '"', "%", "_", BOUNDARY, f"{BOUNDARY}*")},
+    }.items():
+        assert await notes.ids(search=search) == ids, search
+    assert await notes.count() == 4
+
+
+async def test_search_follows_writes_and_keeps_to_its_table(notes, create):
+    other = await create({"title": "string"}, "other", search=["title"])
+    await other.put([{"title": "old new"}] * 3)
+    await notes.put([{"title": "old"}] * 3)
+    await notes.write([("patch", ("a", 0), {"title": "new"}), ("delete", ("a", 1), None)])
+    assert (await notes.ids(search="old"), await notes.ids(search="new")) == ([2], [0])
+
+
+def test_no_character_folds_to_what_fts5_would_split_or_obey():
+    every = (chr(code) for code in range(sys.maxunicode + 1))
+    text = " ".join(c for c in every if unicodedata.category(c) not in ("Cn", "Co", "Cs"))
+    assert not re.findall(rf"[^a-z0-9 \x80-\U0010ffff]|{BOUNDARY}", words_of(text))
