@@ -34,6 +34,7 @@ from replicator.metrics import link_metrics
 from replicator.protocol import Hello
 
 _REPORT_SECONDS = 2.0
+_CHECKPOINT_SECONDS = 2.0
 _WORST_FIRST = ("open", "half_open", "closed")
 _FAREWELL = BreakerSettings(timeout_seconds=2.0)
 
@@ -156,15 +157,15 @@ class Links:
         reached = {p: position for known in progress for p, position in known.reached.items()}
         if len(reached) < database.partitions:
             stored = None
-            with suppress(EspressoError):
-                stored = await Checkpoints(self._view, database, link_job(database.id, link)).load()
+            checkpoints = Checkpoints(self._view, database, link_job(database.id, link))
+            with suppress(EspressoError, TimeoutError):
+                async with asyncio.timeout(_CHECKPOINT_SECONDS):
+                    stored = await checkpoints.load()
             everywhere = dict.fromkeys(range(database.partitions))
             reached = everywhere | (stored.positions() if stored else {}) | reached
         count, seconds = None, None
-        # A partition with no master would hold the report up just when it is wanted most.
-        with suppress(TimeoutError, DatabaseNotFound):
-            async with asyncio.timeout(_REPORT_SECONDS):
-                count, seconds = await lag_of(self._gateway, database, reached)
+        with suppress(DatabaseNotFound):
+            count, seconds = await lag_of(self._gateway, database, reached)
         if seconds is None:
             # The backlog is out of the log's reach. It is at least as old as the standstill.
             moved_at = min((known.moved_at for known in progress), default=time.time())

@@ -1,8 +1,7 @@
-"""The cluster as this node sees it, and the node's disk, as metrics."""
+"""The cluster as this node sees it, and the node's disk, as metrics. Nothing here waits."""
 
 import shutil
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 from prometheus_client.core import Metric
@@ -10,105 +9,80 @@ from prometheus_client.core import Metric
 from espresso.cluster.backups import Backups
 from espresso.cluster.database import Database
 from espresso.cluster.gateway import Gateway
-from espresso.model.partitions import PartitionRecord
-from espresso.router.metrics import Samples, counter, gauge
+from espresso.cluster.view import View
+from espresso.router.metrics import counter, gauge, single
 from espresso.storage import archive
+
+_DATABASE_GAUGES = {
+    "partitions": "Partitions.",
+    "masters": "Partitions that this node is master of.",
+    "in_sync_replicas": "Live, in-sync replicas of the partition that has fewest.",
+    "partitions_under_replicated": "Partitions with fewer such replicas than wanted.",
+    "partitions_unavailable": "Partitions that can take no write.",
+    "backup_age_seconds": "Age of the newest backup of the partition that has waited longest.",
+    "backups_due": "Partitions whose backup has been called for and not yet taken.",
+    "backups_failing": "Partitions whose last backup or snapshot failed.",
+}
+_DATABASE_COUNTERS = {
+    "failovers": "Masterships after each partition's first, planned ones too.",
+}
 
 
 async def cluster_metrics(gateway: Gateway, data: Path) -> list[Metric]:
-    view, peers = gateway.view, gateway.peers
-    up = view.live.keys() - peers.down
+    view, me = gateway.view, gateway.peers.name
+    up = view.live.keys() - gateway.peers.down
     disk = shutil.disk_usage(data)
-
-    def each(measure: Callable[[Database, list[PartitionRecord]], float]) -> Samples:
-        for database in view.databases.values():
-            found = (view.partitions.get((database.id, p)) for p in range(database.partitions))
-            yield [database.name], measure(database, [record for record in found if record])
-
-    def copies(record: PartitionRecord) -> int:
-        return len({member.node for member in record.in_sync} & up)
-
-    def is_served(database: Database, record: PartitionRecord) -> bool:
-        return (
-            bool(record.master and record.master.node in up)
-            and copies(record) >= database.min_in_sync
-        )
-
-    def backups(database: Database) -> list[Backups]:
-        return [Backups(view, database, partition) for partition in range(database.partitions)]
-
-    def backup_age(database: Database) -> float:
-        """Before the first backup, the database's own age."""
-        round = view.rounds.get(database.id)
-        newest = [b.state.announced[0].id if b.state.announced else "" for b in backups(database)]
-        oldest = archive.time_of(min(newest))
-        return time.time() - (
-            oldest.timestamp() if oldest else round.started if round else time.time()
-        )
-
-    by_database = ["database"]
+    is_controller = view.controller is not None and view.controller.node == me
+    nodes = [([name], name in up) for name in view.nodes]
+    figures = {
+        database.name: _replication(view, database, up, me) | _backups(view, database)
+        for database in view.databases.values()
+    }
     return [
-        gauge(
-            "node_up",
-            "Whether a node is registered and in reach.",
-            ["node"],
-            (([name], name in up) for name in view.nodes),
+        gauge("node_up", "Whether a node is registered and in reach.", ["node"], nodes),
+        single("controller", "Whether this node is the controller.", is_controller),
+        single("disk_free_bytes", "Room left on the data folder's disk.", disk.free),
+        single("disk_size_bytes", "Size of the data folder's disk.", disk.total),
+        *(
+            kind(name, help, ["database"], [([db], of[name]) for db, of in figures.items()])
+            for kind, names in ((gauge, _DATABASE_GAUGES), (counter, _DATABASE_COUNTERS))
+            for name, help in names.items()
         ),
-        gauge(
-            "controller",
-            "Whether this node is the controller.",
-            [],
-            [([], bool(view.controller and view.controller.node == peers.name))],
-        ),
-        gauge("partitions", "Partitions.", by_database, each(lambda db, _: db.partitions)),
-        gauge(
-            "masters",
-            "Partitions that this node is master of.",
-            by_database,
-            each(lambda _, rs: sum(bool(r.master and r.master.node == peers.name) for r in rs)),
-        ),
-        gauge(
-            "in_sync_replicas",
-            "Live, in-sync replicas of the partition that has fewest.",
-            by_database,
-            each(lambda _, rs: min(map(copies, rs), default=0)),
-        ),
-        gauge(
-            "partitions_under_replicated",
-            "Partitions with fewer such replicas than wanted.",
-            by_database,
-            each(lambda db, rs: sum(copies(r) < db.record.replicas for r in rs)),
-        ),
-        gauge(
-            "partitions_unavailable",
-            "Partitions that can take no write.",
-            by_database,
-            each(lambda db, rs: db.partitions - sum(is_served(db, r) for r in rs)),
-        ),
-        counter(
-            "failovers",
-            "Masterships after each partition's first, planned ones too.",
-            by_database,
-            each(lambda _, rs: sum(max(0, r.generation - 1) for r in rs)),
-        ),
-        gauge(
-            "backup_age_seconds",
-            "Age of the newest backup of the partition that has waited longest.",
-            by_database,
-            each(lambda db, _: backup_age(db)),
-        ),
-        gauge(
-            "backups_due",
-            "Partitions whose backup has been called for and not yet taken.",
-            by_database,
-            each(lambda db, _: sum(b.is_due() for b in backups(db))),
-        ),
-        gauge(
-            "backups_failing",
-            "Partitions whose last backup or snapshot failed.",
-            by_database,
-            each(lambda db, _: sum(bool(b.state.problem) for b in backups(db))),
-        ),
-        gauge("disk_free_bytes", "Room left on the data folder's disk.", [], [([], disk.free)]),
-        gauge("disk_size_bytes", "Size of the data folder's disk.", [], [([], disk.total)]),
     ]
+
+
+def _replication(view: View, database: Database, up: set[str], me: str) -> dict[str, float]:
+    found = (view.partitions.get((database.id, p)) for p in range(database.partitions))
+    records = [record for record in found if record]
+    masters = [record.master.node if record.master else None for record in records]
+    copies = [len({member.node for member in record.in_sync} & up) for record in records]
+    writable = sum(
+        master in up and count >= database.min_in_sync
+        for master, count in zip(masters, copies, strict=True)
+    )
+    return {
+        "partitions": database.partitions,
+        "masters": masters.count(me),
+        "in_sync_replicas": min(copies, default=0),
+        "partitions_under_replicated": sum(count < database.record.replicas for count in copies),
+        "partitions_unavailable": database.partitions - writable,
+        "failovers": sum(max(0, record.generation - 1) for record in records),
+    }
+
+
+def _backups(view: View, database: Database) -> dict[str, float]:
+    every = [Backups(view, database, partition) for partition in range(database.partitions)]
+    return {
+        "backup_age_seconds": _backup_age(view, database, every),
+        "backups_due": sum(backups.is_due() for backups in every),
+        "backups_failing": sum(backups.state.problem is not None for backups in every),
+    }
+
+
+def _backup_age(view: View, database: Database, every: list[Backups]) -> float:
+    """While a partition has none, the time since the database was made or one was called for."""
+    newest = [b.state.announced[0].id if b.state.announced else "" for b in every]
+    if taken := archive.time_of(min(newest)):
+        return time.time() - taken.timestamp()
+    round = view.rounds.get(database.id)
+    return time.time() - round.started if round else 0.0

@@ -27,7 +27,8 @@ Samples = Iterable[tuple[Sequence[str], float]]
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _LAG_PROBE_SECONDS = 0.25
-_SOURCE_SECONDS = 3.0
+_SOURCE_SECONDS = 7.0
+"""Above the sources' own waits for other nodes, and below Prometheus's default of 10 s."""
 
 
 class Metrics:
@@ -81,13 +82,21 @@ class Metrics:
     @needs("read")
     async def scrape(self, request: web.Request) -> web.Response:
         parsing.parameters(request)
-        found = [metric for some in await gather(map(_read, self.sources)) for metric in some]
+        readings = await gather(map(_read, self.sources))
+        found = [metric for reading in readings for metric in reading or ()]
+        found.append(
+            single("scrape_incomplete", "Whether metrics had to be left out.", None in readings)
+        )
         body = generate_latest(self._registry) + generate_latest(_Fixed(found))
         return web.Response(body=body, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE_LATEST})
 
 
 def gauge(name: str, help: str, labels: Sequence[str], samples: Samples) -> Metric:
     return _filled(GaugeMetricFamily(f"espresso_{name}", help, labels=labels), samples)
+
+
+def single(name: str, help: str, value: float) -> Metric:
+    return gauge(name, help, [], [([], value)])
 
 
 def counter(name: str, help: str, labels: Sequence[str], samples: Samples) -> Metric:
@@ -100,13 +109,13 @@ def _filled(family: GaugeMetricFamily | CounterMetricFamily, samples: Samples) -
     return family
 
 
-async def _read(source: Source) -> Iterable[Metric]:
+async def _read(source: Source) -> Iterable[Metric] | None:
     """A scrape matters most when something is down, so it goes on without a source that waits."""
     try:
         async with asyncio.timeout(_SOURCE_SECONDS):
             return await source()
     except (TimeoutError, EspressoError):
-        return ()
+        return None
 
 
 class _Fixed(Collector):
