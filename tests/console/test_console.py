@@ -182,8 +182,9 @@ async def test_snapshots_groups_conflicts_and_a_link_whose_breaker_opens(console
 async def test_the_map_shows_a_failover_and_then_that_the_console_is_cut_off(console, tmp_path):
     console.expected_failures.append("net::ERR_")
     async with Cluster(tmp_path, 3) as cluster:
-        await cluster.create_database(partitions=3)
         await console.open(cluster["n1"].url, token=None)
+        await console.sees("No database yet")
+        await cluster.create_database(partitions=3)
         page = console.page
         lane = page.get_by_role("group", name="Node n3")
         await expect(lane).to_contain_text("1 master · 2 in sync")
