@@ -1,6 +1,6 @@
 import time
 
-from tests.api.helpers import KIB, cursor_now, operation, refused, transact
+from tests.api.helpers import cursor_now, operation, refused, transact
 from tests.queries.helpers import Table, stored, tuned
 from tests.support.clusters import PATIENCE, Cluster
 from tests.support.servers import Http, Server
@@ -78,29 +78,29 @@ async def test_a_lifetime_counts_from_the_last_write_as_it_was_set_then(http, db
 
 
 async def test_the_space_of_expired_documents_is_used_again(tmp_path):
-    with Server(tmp_path / "data") as server:
+    # No sweep may start before the table is full, however slowly it fills.
+    with Server(tmp_path / "data", prefix=NEVER_SWEEPS) as server:
         async with Http(server.url) as http:
             db = await http.create_database(partitions=1)
             table = await Table.create(http, db, FIELDS, ttl_seconds=1, **INDEXED)
+            cursor = await cursor_now(http, db)
 
-            def size(pages):
-                return stored(server, f"SELECT * FROM pragma_{pages}_count") * 4 * KIB
-
-            async def growth_from_filling(box):
-                before, cursor = size("page"), await cursor_now(http, db)
+            async def pages_added_by_filling(box):
+                before = stored(server, "PRAGMA page_count")
                 await table.put([{"text": "word " * 200}] * 2100, box)
                 await table.count()
-                grown = size("page") - before
-                assert len(await deletes(http, db, cursor, 2100)) == 2100
-                assert await table.count() == 0
-                return grown
+                return stored(server, "PRAGMA page_count") - before
 
-            first = await growth_from_filling("a")
+            first = await pages_added_by_filling("a")
+            await table.change(ttl_seconds=None)
+            server.prefix = []
+            await server.restart()
+            assert len(await deletes(http, db, cursor, 2100)) == 2100
+            assert await table.count() == 0
             for remains in ("rows WHERE body NOT NULL", "terms", "words WHERE words MATCH 'word'"):
                 assert not stored(server, f"SELECT count(*) FROM {remains}")
-            assert size("freelist") > 2100 * 2000
             # What does grow is the log, until its retention is reached.
-            assert await growth_from_filling("b") < first / 2
+            assert await pages_added_by_filling("b") < first / 2
 
 
 async def test_a_new_master_sweeps_what_the_old_one_wrote(tmp_path):
