@@ -51,6 +51,7 @@ class Unit:
 PER_SECOND = Unit("/s", more_is_better=True)
 PERCENT_DONE = Unit("%", more_is_better=True)
 MILLISECONDS = Unit(" ms", more_is_better=False)
+MICROSECONDS = Unit(" µs", more_is_better=False)
 MEGABYTES = Unit(" MB", more_is_better=False)
 PERCENT_OF_CORE = Unit("% of a core", more_is_better=False)
 
