@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import ssl
+import time
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -21,6 +22,7 @@ _PROTOCOL = 1
 _FROM, _TO = "Espresso-From", "Espresso-To"
 _NO_VALUE = Raw(encode(None))
 _ABANDONED_SECONDS = 30.0
+_ECHO_SECONDS = 0.1
 
 _log = logging.getLogger(__name__)
 
@@ -117,11 +119,14 @@ class Peers:
     async def _receive(
         self, node: str, socket: web.WebSocketResponse, outbox: Outbox, tasks: asyncio.TaskGroup
     ) -> None:
+        echo_at = 0.0
         async for message in socket:
             if message.type is not aiohttp.WSMsgType.BINARY:
                 break
             items = self._decode(message.data)
-            if not items:
+            # On a busy link no frame is empty, and notes get no answer to show that this is alive.
+            if (now := time.monotonic()) >= echo_at:
+                echo_at = now + _ECHO_SECONDS
                 outbox.beat()
             for item in items:
                 if isinstance(item, Note):

@@ -10,6 +10,7 @@ from aiohttp import web
 
 from espresso.concurrency import background
 from espresso.transport import Peers
+from espresso.transport.frames import Note, encode
 from espresso.transport.link import Link
 from tests.support.clusters import reserve_ports
 from tests.support.waiting import until
@@ -64,6 +65,23 @@ async def test_a_dial_that_was_given_up_before_it_was_answered_is_no_error(caplo
             await until(lambda: answers or caplog.records)
     assert answers
     assert not caplog.records
+
+
+async def test_a_link_too_busy_for_an_empty_frame_still_hears_that_the_node_is_alive():
+    class Inbox:
+        note_type, call_type = int, str
+
+        def on_note(self, node, note):
+            pass
+
+    async with AsyncExitStack() as stack, background() as tasks:
+        session = await stack.enter_async_context(aiohttp.ClientSession())
+        peers = Peers("cluster", "me", session, tasks)
+        peers.deliver_to(Inbox())
+        url = f"http://127.0.0.1:{await serve(stack, peers.accept)}/"
+        async with session.ws_connect(url, headers={"Espresso-To": "1/cluster/me"}) as link:
+            await link.send_bytes(encode([Note(1)]))
+            assert await link.receive_bytes(timeout=10) == encode([])
 
 
 async def serve(stack, handler):
