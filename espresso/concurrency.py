@@ -40,6 +40,12 @@ class Pacer:
 
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
+        self.is_turn_spent = False
+
+    def spend_turn(self) -> None:
+        """For work that proved long only once begun, so that more of its kind waits its turn."""
+        self.is_turn_spent = True
+        asyncio.get_running_loop().call_soon(setattr, self, "is_turn_spent", False)
 
     async def turn(self) -> None:
         async with self._lock:

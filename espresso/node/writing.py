@@ -12,12 +12,14 @@ from espresso.replication.waiters import Done
 from espresso.writes import Context, Result, Source, WriteBatch, decide, decide_drops
 
 _ROOM_SECONDS = 5.0
+_TURN_SECONDS = 0.01
 _MAKING_ROOM = ("delete", "check", "expire", "dismiss")
 
 
 async def write(hosted: HostedReplica, batch: WriteBatch) -> list[Result]:
-    if not batch.atomic:
-        await hosted.resources.pacer.turn()
+    pacer = hosted.resources.pacer
+    if not batch.atomic or pacer.is_turn_spent:
+        await pacer.turn()
     if hosted.log.size >= hosted.shelf.overlay_bytes:
         await _wait_for_room(hosted)
     # A new table may have a dropped one's name, and consumers must hear of the drop first.
@@ -29,7 +31,10 @@ async def write(hosted: HostedReplica, batch: WriteBatch) -> list[Result]:
             f"The disk of {hosted.replica.me.node} is nearly full, so only reads and deletes are "
             "served. Make room on it."
         )
+    started = time.monotonic()
     decision = decide(batch, _Rows(hosted), _context(hosted))
+    if time.monotonic() - started > _TURN_SECONDS:
+        pacer.spend_turn()
     if decision.changes:
         source = batch.source or Source(hosted.replica.history, hosted.resources.view.datacenter)
         master.append(decision.changes, decision.time, source.datacenter, source.origin)

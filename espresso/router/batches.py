@@ -2,14 +2,14 @@
 
 import asyncio
 from collections.abc import Sequence, Sized
-from typing import Any
+from typing import Annotated, Any
 
 from aiohttp import web
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from espresso.cluster.database import Database
 from espresso.cluster.gateway import Gateway
-from espresso.concurrency import gather
+from espresso.concurrency import Pacer, gather
 from espresso.model import limits
 from espresso.model.conditions import Conditions, parse_tags
 from espresso.model.errors import (
@@ -25,7 +25,7 @@ from espresso.model.keys import Key, encode_key, partition_of
 from espresso.model.versions import etag_of
 from espresso.router import parsing
 from espresso.router.access import needs
-from espresso.router.rendering import able_to_read, listed
+from espresso.router.rendering import LARGE_ROW_BYTES, able_to_read, listed
 from espresso.router.responses import answer, place_headers, problem
 from espresso.schema.catalog import Table
 from espresso.writes import Idempotency, Kind, Operation, Result, WriteBatch, bulk_slice
@@ -34,17 +34,20 @@ from espresso.writes.draft import no_such_document
 _ITEMS_PER_TURN = 250
 _PARTITIONS_READ_AT_ONCE = 8
 
+_Tags = Annotated[str, Meta(max_length=limits.TAGS_CHARACTERS)]
+
 
 class _Address(Struct, forbid_unknown_fields=True, gc=False):
     table: str
-    key: list[Any]
+    key: list[str | int | float | bool | None]
+    """Not `Any`: a body of nested arrays would take seconds and most of a gigabyte to decode."""
 
 
 class _Operation(_Address, forbid_unknown_fields=True):
     op: Kind
     document: Raw = Raw()
-    if_match: str | None = None
-    if_none_match: str | None = None
+    if_match: _Tags | None = None
+    if_none_match: _Tags | None = None
 
 
 class _Operations(Struct, forbid_unknown_fields=True):
@@ -58,6 +61,7 @@ class _Keys(Struct, forbid_unknown_fields=True):
 class Batches:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
+        self._pacer = Pacer()
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -148,10 +152,14 @@ class Batches:
                 keys = [(table.id, encode_key(key)) for _, table, key in share]
                 rows = (await self._gateway.read(database, partition, keys, eventual)).rows
                 catalog = (await able_to_read(self._gateway.view, database, rows)).catalog
+                unpaced = 0
                 for (index, table, key), row in zip(share, rows, strict=True):
                     if row is None or row.body is None:
                         results[index] = {**no_such_document(table, key).to_problem(), "key": key}
                     else:
+                        if (unpaced := unpaced + len(row.body)) >= LARGE_ROW_BYTES:
+                            unpaced = 0
+                            await self._pacer.turn()
                         item, item_size = listed(catalog.numbered(table.id), row, version)
                         results[index] = {"status": 200, **item}
                         size += item_size

@@ -10,6 +10,7 @@ from aiohttp import hdrs, web
 
 from espresso.cluster.database import Database
 from espresso.cluster.gateway import Gateway
+from espresso.concurrency import Pacer
 from espresso.model import limits
 from espresso.model.errors import EspressoError, InvalidDocument, MethodNotAllowed
 from espresso.model.keys import Key, encode_key, partition_of
@@ -17,7 +18,7 @@ from espresso.model.versions import etag_of
 from espresso.router import parsing
 from espresso.router.access import needs
 from espresso.router.lists import list_documents
-from espresso.router.rendering import able_to_read
+from espresso.router.rendering import LARGE_ROW_BYTES, able_to_read
 from espresso.router.responses import answer, place_headers, problem, version_headers
 from espresso.schema.catalog import Table
 from espresso.writes import Idempotency, Kind, Operation, WriteBatch
@@ -32,6 +33,7 @@ _CACHING = {hdrs.CACHE_CONTROL: "no-cache", hdrs.VARY: parsing.SCHEMA_VERSION}
 class Documents:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
+        self._pacer = Pacer()
 
     def routes(self) -> list[web.RouteDef]:
         return [web.get(_PATH, self.read), *(web.route(m, _PATH, self.write) for m in _KINDS)]
@@ -55,6 +57,8 @@ class Documents:
         if row.schema not in table.schemas:
             database = await able_to_read(self._gateway.view, database, [row])
             table = database.catalog.numbered(table.id)
+        if len(row.body) >= LARGE_ROW_BYTES:
+            await self._pacer.turn()
         document, version = table.schemas.read(row.schema, row.body, version)
         headers |= version_headers(row.version, version)
         if conditions:

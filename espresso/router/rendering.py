@@ -7,10 +7,14 @@ from msgspec import Raw
 
 from espresso.cluster.database import Database
 from espresso.cluster.view import View
+from espresso.model import limits
 from espresso.model.entries import Row
 from espresso.model.versions import etag_of
 from espresso.router.responses import encode
 from espresso.schema.catalog import Table
+
+LARGE_ROW_BYTES = 32 * limits.KIB
+"""If its values are small, such a row takes milliseconds to decode, so it waits for a turn."""
 
 
 async def able_to_read(view: View, database: Database, rows: Iterable[Row | None]) -> Database:

@@ -55,7 +55,7 @@ def decide(batch: WriteBatch, rows: Rows, context: Context) -> Decision:
 
     changes = list(draft.changes.values())
     # Refusals with operations after them are kept too, or a retry could apply them out of order.
-    if idempotency and (changes or batch.has_more):
+    if idempotency and (changes or batch.has_more or len(results) < len(batch.operations)):
         changes.append(Change(remember(idempotency, results, draft.time)))
     return Decision(results, tuple(changes), draft.time)
 
@@ -76,10 +76,12 @@ def _perform_all(batch: WriteBatch, draft: Draft, context: Context) -> list[Resu
         try:
             results.append(draft.perform(operation))
             # Small patches and deletes can stand for large documents.
-            if max(draft.written_bytes, draft.before_bytes) > limits.TRANSACTION_BYTES and index:
+            size = max(draft.written_bytes, draft.before_bytes, draft.handled_bytes)
+            if size > limits.TRANSACTION_BYTES and index:
                 raise TooLarge(
                     "The documents that this transaction changes come to more than "
-                    f"{limits.describe_size(limits.TRANSACTION_BYTES)}. Split it up."
+                    f"{limits.describe_size(limits.TRANSACTION_BYTES)}, counting each as often as "
+                    "it is changed. Split it up."
                 )
         except Refused as error:
             error.extra["operation"] = index
@@ -99,6 +101,6 @@ def _perform_some(batch: WriteBatch, draft: Draft, context: Context) -> list[Res
             results.append(draft.perform(operation))
         except Refused as error:
             results.append(Result.failure(error, context.last_scn))
-        if draft.written_bytes + draft.before_bytes >= most_bytes:
+        if max(draft.written_bytes + draft.before_bytes, draft.handled_bytes) >= most_bytes:
             break
     return results

@@ -36,6 +36,8 @@ class Draft:
         self.written_bytes = 0
         """As stored or as streamed, whichever is more: a few bytes of Avro can be much JSON."""
         self.before_bytes = 0
+        self.handled_bytes = 0
+        """The work done: a document counts each time that it is converted, even in vain."""
         self._sizes: dict[tuple[int, bytes], int] = {}
 
     def touches(self, operation: Operation | RowOperation) -> bool:
@@ -78,7 +80,10 @@ class Draft:
         if operation.kind == "delete":
             self._keep(table, self._tombstone(table.id, key, version), row)
             return Result(204, scn, operation.key)
+        read_bytes = len(current.body) if current and operation.kind != "put" else 0
+        self.handled_bytes += read_bytes
         written = _document(table, operation, current)
+        self.handled_bytes += max(0, written.json_size - read_bytes)
         expires = context.clock + table.ttl_seconds * _SECOND if table.ttl_seconds else None
         changed = Row(table.id, key, written.schema_id, written.body, version, expires)
         self._keep(table, changed, row, json_size=written.json_size)

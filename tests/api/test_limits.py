@@ -98,6 +98,32 @@ async def test_small_requests_cannot_stand_for_more_than_their_limits(http, db):
     assert (await http.post(f"/{db}/_get", {"keys": keys[:16]})).status == 200
 
 
+async def test_a_document_counts_as_often_as_a_transaction_changes_it(http, db):
+    """Converting it 500 times over would hold the event loop for minutes."""
+    await http.put(f"/{db}/messages/bob/1", message_of(2 * MIB))
+    adds = [operation("increment", ("bob", 1), {"reads": 1})] * 5
+    assert refused(await transact(http, db, *adds), 413, "too_large")["operation"] == 4
+
+
+async def test_a_refused_patch_of_a_large_document_ends_its_slice_of_a_bulk_request(http, db):
+    await http.put(f"/{db}/messages/bob/1", message_of(MIB))
+    body = {"operations": [operation("patch", ("bob", 1), {"reads": "x"}), put("bob", 2)]}
+    first, again = [await http.post(f"/{db}/_bulk", body, {"Idempotency-Key": "k"}) for _ in "12"]
+    refusal, written = first.json["results"]
+    assert (refusal["status"], written["status"], again.body) == (422, 201, first.body)
+    # After the marker and the document, the refusal is remembered in an entry of its own.
+    assert written["scn"] % 2**32 == 4
+
+
+async def test_an_operation_cannot_hold_endless_tags_or_a_nested_key(http, db):
+    def check(length):
+        return operation("check", ("bob", 1), if_none_match='"x"'.ljust(length))
+
+    assert (await transact(http, db, check(1024))).status == 200
+    refused(await transact(http, db, check(1025)), 400, "bad_request")
+    refused(await transact(http, db, operation("check", ([], 1))), 400, "bad_request")
+
+
 async def test_a_transaction_is_measured_as_the_json_that_it_will_stream_as(http, db):
     # Stored, each of these documents takes a few bytes.
     schema = record(a="string", b="int", gaps={"type": "array", "items": "null"})
