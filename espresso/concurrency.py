@@ -1,11 +1,17 @@
 """The few things that asyncio leaves to its users."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Set
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_TURN_SECONDS = 0.01
+_LONG_TURN_SECONDS = 0.1
+_REST_SECONDS = 0.005
+"""After a long turn. To answer a heartbeat takes several short ones."""
 
 
 class Signal:
@@ -40,16 +46,26 @@ class Pacer:
 
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
+        self._needs_rest = False
         self.is_turn_spent = False
 
-    def spend_turn(self) -> None:
-        """For work that proved long only once begun, so that more of its kind waits its turn."""
-        self.is_turn_spent = True
-        asyncio.get_running_loop().call_soon(setattr, self, "is_turn_spent", False)
+    def worked_since(self, started: float) -> None:
+        """For work that proves long only once begun, so that more of its kind waits its turn."""
+        if time.monotonic() - started > _TURN_SECONDS:
+            self.is_turn_spent = True
+            asyncio.get_running_loop().call_soon(setattr, self, "is_turn_spent", False)
+            self._measure_turn(started)
 
     async def turn(self) -> None:
         async with self._lock:
             await asyncio.sleep(0)
+            if self._needs_rest:
+                self._needs_rest = False
+                await asyncio.sleep(_REST_SECONDS)
+            asyncio.get_running_loop().call_soon(self._measure_turn, time.monotonic())
+
+    def _measure_turn(self, started: float) -> None:
+        self._needs_rest |= time.monotonic() - started > _LONG_TURN_SECONDS
 
 
 class Background:

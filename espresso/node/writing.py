@@ -9,10 +9,18 @@ from espresso.model.errors import DiskFull, NotReady, OutcomeUnknown, Overloaded
 from espresso.node.hosted import HostedReplica
 from espresso.replication import Master
 from espresso.replication.waiters import Done
-from espresso.writes import Context, Result, Source, WriteBatch, decide, decide_drops
+from espresso.writes import (
+    Context,
+    Progress,
+    Result,
+    Source,
+    Unfinished,
+    WriteBatch,
+    decide,
+    decide_drops,
+)
 
 _ROOM_SECONDS = 5.0
-_TURN_SECONDS = 0.01
 _MAKING_ROOM = ("delete", "check", "expire", "dismiss")
 
 
@@ -20,6 +28,17 @@ async def write(hosted: HostedReplica, batch: WriteBatch) -> list[Result]:
     pacer = hosted.resources.pacer
     if not batch.atomic or pacer.is_turn_spent:
         await pacer.turn()
+    progress = Progress() if batch.atomic and len(batch.operations) > 1 else None
+    while True:
+        try:
+            return await _attempt(hosted, batch, progress)
+        except Unfinished:
+            await pacer.turn()
+
+
+async def _attempt(
+    hosted: HostedReplica, batch: WriteBatch, progress: Progress | None
+) -> list[Result]:
     if hosted.log.size >= hosted.shelf.overlay_bytes:
         await _wait_for_room(hosted)
     # A new table may have a dropped one's name, and consumers must hear of the drop first.
@@ -32,9 +51,10 @@ async def write(hosted: HostedReplica, batch: WriteBatch) -> list[Result]:
             "served. Make room on it."
         )
     started = time.monotonic()
-    decision = decide(batch, _Rows(hosted), _context(hosted))
-    if time.monotonic() - started > _TURN_SECONDS:
-        pacer.spend_turn()
+    try:
+        decision = decide(batch, _Rows(hosted), _context(hosted, progress))
+    finally:
+        hosted.resources.pacer.worked_since(started)
     if decision.changes:
         source = batch.source or Source(hosted.replica.history, hosted.resources.view.datacenter)
         master.append(decision.changes, decision.time, source.datacenter, source.origin)
@@ -113,10 +133,10 @@ def _takes_space(batch: WriteBatch) -> bool:
     return any(operation.kind not in _MAKING_ROOM for operation in batch.operations)
 
 
-def _context(hosted: HostedReplica) -> Context:
+def _context(hosted: HostedReplica, progress: Progress | None = None) -> Context:
     catalog = hosted.resources.view.current(hosted.shelf.database).catalog
-    log = hosted.log
-    return Context(catalog, hosted.replica.history, time.time_ns() // 1000, log.last, log.time)
+    log, clock = hosted.log, time.time_ns() // 1000
+    return Context(catalog, hosted.replica.history, clock, log.last, log.time, progress)
 
 
 class _Rows:

@@ -73,6 +73,8 @@ def decide_drops(rows: Rows, context: Context) -> Decision:
 def _perform_all(batch: WriteBatch, draft: Draft, context: Context) -> list[Result]:
     results = []
     for index, operation in enumerate(batch.operations):
+        if context.progress:
+            context.progress.pause_if_due(draft.handled_bytes)
         try:
             results.append(draft.perform(operation))
             # Small patches and deletes can stand for large documents.

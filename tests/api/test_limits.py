@@ -1,5 +1,6 @@
 """Every limit, at the limit and one past it."""
 
+import asyncio
 import gzip
 from contextlib import AsyncExitStack, aclosing
 from pathlib import Path
@@ -103,6 +104,14 @@ async def test_a_document_counts_as_often_as_a_transaction_changes_it(http, db):
     await http.put(f"/{db}/messages/bob/1", message_of(2 * MIB))
     adds = [operation("increment", ("bob", 1), {"reads": 1})] * 5
     assert refused(await transact(http, db, *adds), 413, "too_large")["operation"] == 4
+
+
+async def test_a_long_transaction_lets_other_writes_by_and_loses_none_of_them(http, db):
+    await load(http, db, (operation("put", ("bob", n), message_of(MIB, n)) for n in range(7)))
+    adds = [operation("increment", ("bob", id), {"reads": 1}) for id in range(7)]
+    answers = await asyncio.gather(*(transact(http, db, *adds) for _ in range(3)))
+    assert [answer.status for answer in answers] == [200] * 3
+    assert [(await http.get(f"/{db}/messages/bob/{n}")).json["reads"] for n in range(7)] == [3] * 7
 
 
 async def test_a_refused_patch_of_a_large_document_ends_its_slice_of_a_bulk_request(http, db):
