@@ -201,6 +201,7 @@ def _date(text: str | None) -> int | None:
     """RFC 9110 has an invalid date ignored."""
     try:
         parsed = parsedate_tz(text) if text else None
-        return mktime_tz(parsed) if parsed else None
+        # The parser takes hours of any length, and such a number could not cross between nodes.
+        return seconds if parsed and abs(seconds := mktime_tz(parsed)) < 2**63 else None
     except (OverflowError, ValueError):
         return None

@@ -114,3 +114,9 @@ async def test_linearizable_counting_by_read_and_conditional_write(http, db):
     await asyncio.gather(*(count() for _ in range(4)))
     streamed = [change["document"]["reads"] for change in await http.changes(db)]
     assert streamed == sorted(acknowledged) == list(range(len(acknowledged)))
+
+
+async def test_a_date_too_far_off_for_64_bits_is_ignored(http, db):
+    headers = {"If-Modified-Since": f"Mon, 01 Jan 2020 {'9' * 23}:00:00 GMT"}
+    await http.put(f"/{db}/messages/bob/1", {})
+    assert (await http.get(f"/{db}/messages/bob/1", headers)).status == 200
