@@ -27,6 +27,7 @@ from espresso.model.errors import (
     SetupError,
     TableNotFound,
     TooLarge,
+    Unauthorized,
     Unavailable,
     VersionNotFound,
 )
@@ -109,6 +110,7 @@ __all__ = [
     "TableNotFound",
     "TableVersion",
     "TooLarge",
+    "Unauthorized",
     "Unavailable",
     "VersionNotFound",
     "Where",

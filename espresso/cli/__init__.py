@@ -43,10 +43,11 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except click.UsageError as error:
             if has_secret and error.message.startswith("Got unexpected extra argument"):
-                error.message = (
+                raise click.UsageError(
                     "There are extra arguments, not shown as they may be secret. "
-                    "Check that each option has one value."
-                )
+                    "Check that each option has one value.",
+                    error.ctx,
+                ) from None
             raise
         except EspressoError as error:
             raise click.ClickException(printable(error.detail)) from error

@@ -1,12 +1,15 @@
 """A server's port, and the HTTP server on it."""
 
+import asyncio
 import errno
 import logging
 import resource
 import socket
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import cast
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -14,14 +17,18 @@ from aiohttp.http import HttpProcessingError
 from espresso.cli.settings import Address, Settings
 from espresso.concurrency import background
 from espresso.model import limits
-from espresso.model.errors import SetupError
+from espresso.model.errors import BadRequest, SetupError
 from espresso.router.access import is_loopback
 from espresso.router.connections import Connections
+from espresso.router.responses import problem
 
 _SHUTDOWN_SECONDS = 3.0
 _URL_BYTES = 64 * limits.KIB
 """Has room for a cursor of 1,024 partitions."""
 _OPEN_FILES = 65_536
+_BACKLOG = 4096
+_ACCEPTED_AT_ONCE = 128
+_ACCEPT_RETRY_SECONDS = 0.5
 
 _log = logging.getLogger(__name__)
 
@@ -40,7 +47,7 @@ def listen(settings: Settings) -> socket.socket:
     _allow_many_connections()
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
-        return socket.create_server((address.host, address.port), family=family)
+        return socket.create_server((address.host, address.port), family=family, backlog=_BACKLOG)
     except OSError as error:
         cause = "the port is in use" if error.errno == errno.EADDRINUSE else error.strerror
         raise SetupError(
@@ -63,23 +70,98 @@ async def serving(
     tls: ssl.SSLContext | None,
     connections: Connections,
 ) -> AsyncIterator[None]:
-    logging.getLogger("aiohttp.server").addFilter(_is_not_bad_http)
-    runner = web.AppRunner(
-        app,
-        access_log=None,
-        auto_decompress=False,
-        max_line_size=_URL_BYTES,
-        shutdown_timeout=_SHUTDOWN_SECONDS,
-    )
+    runner = web.AppRunner(app, shutdown_timeout=_SHUTDOWN_SECONDS)
     await runner.setup()
     assert runner.server is not None
+    protocol = partial(_Protocol, runner.server, connections)
     try:
-        await web.SockSite(runner, listener, ssl_context=tls, backlog=4096).start()
         async with background() as tasks:
-            tasks.start(connections.sweep(runner.server))
+            tasks.start(_accept(listener, protocol, tls, connections))
+            tasks.start(connections.sweep())
             yield
     finally:
+        listener.close()
         await runner.cleanup()
+
+
+async def _accept(
+    listener: socket.socket,
+    protocol: Callable[[], asyncio.Protocol],
+    tls: ssl.SSLContext | None,
+    connections: Connections,
+) -> None:
+    """uvloop's own server takes one connection a turn, so under load newcomers would starve."""
+    loop, seconds = asyncio.get_running_loop(), connections.timeout if tls else None
+    greeting: dict[socket.socket, asyncio.Task[None]] = {}
+
+    async def greet(client: socket.socket) -> None:
+        try:
+            with suppress(OSError):
+                await loop.connect_accepted_socket(
+                    protocol, client, ssl=tls, ssl_handshake_timeout=seconds
+                )
+        finally:
+            greeting.pop(client, None)
+
+    listener.setblocking(False)
+    async with background() as tasks:
+        while True:
+            for client in await _newcomers(listener):
+                greeting[client] = tasks.start(greet(client))
+            while tls and len(greeting) > connections.most_handshakes:
+                greeting.pop(next(iter(greeting))).cancel()
+
+
+async def _newcomers(listener: socket.socket) -> list[socket.socket]:
+    clients = []
+    try:
+        clients.append((await asyncio.get_running_loop().sock_accept(listener))[0])
+        while len(clients) < _ACCEPTED_AT_ONCE:
+            clients.append(listener.accept()[0])
+    except (BlockingIOError, ConnectionError):
+        pass
+    except OSError as error:
+        if not clients:
+            _log.warning("Cannot accept a connection: %s", error.strerror)
+            await asyncio.sleep(_ACCEPT_RETRY_SECONDS)
+    return clients
+
+
+class _Protocol(web.RequestHandler):
+    def __init__(self, server: web.Server, connections: Connections) -> None:
+        super().__init__(
+            server,
+            loop=asyncio.get_running_loop(),
+            access_log=None,  # type: ignore[arg-type]
+            auto_decompress=False,
+            max_line_size=_URL_BYTES,
+        )
+        self._connections = connections
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        # aiohttp forgets a transport that it has closed, though that may never finish sending.
+        self._connection = cast(asyncio.Transport, transport)
+        self._connections.opened(self._connection)
+        super().connection_made(transport)
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self._connections.closed(self._connection)
+        super().connection_lost(exc)
+
+    def handle_error(
+        self,
+        request: web.BaseRequest,
+        status: int = 500,
+        exc: BaseException | None = None,
+        message: str | None = None,
+    ) -> web.StreamResponse:
+        """aiohttp would quote a broken line, token and all, in its answer and in the log."""
+        if not isinstance(exc, HttpProcessingError):
+            return super().handle_error(request, status, exc, message)
+        refusal = BadRequest("The request is not valid HTTP, or its URL or a header is too long.")
+        response = problem(refusal.to_problem())
+        response.force_close()
+        return response
 
 
 def _allow_many_connections() -> None:
@@ -87,8 +169,3 @@ def _allow_many_connections() -> None:
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
     with suppress(ValueError, OSError):  # macOS has a lower limit than it admits to.
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-
-
-def _is_not_bad_http(record: logging.LogRecord) -> bool:
-    """A client that speaks broken HTTP has had its 400. The error would quote its headers here."""
-    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))

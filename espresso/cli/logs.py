@@ -14,6 +14,10 @@ class _Text(logging.Formatter):
         record.message = printable(record.message)
         return super().formatMessage(record)
 
+    def format(self, record: logging.LogRecord) -> str:
+        """An exception may quote users too, so the lines of its traceback are set off."""
+        return "\n  | ".join(map(printable, super().format(record).split("\n")))
+
 
 class _Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
@@ -21,11 +25,15 @@ class _Json(logging.Formatter):
             "time": datetime.fromtimestamp(record.created, UTC),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": record.getMessage().encode(errors="replace").decode(),
+            "message": _encodable(record.getMessage()),
         }
         if record.exc_info:
-            line["exception"] = self.formatException(record.exc_info)
+            line["exception"] = _encodable(self.formatException(record.exc_info))
         return json.encode(line).decode()
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 def start_logging(format: str, level: str) -> None:
@@ -35,5 +43,6 @@ def start_logging(format: str, level: str) -> None:
     )
     # Libraries stay at warnings: their debug lines can hold headers, and so secrets.
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.captureWarnings(True)
     for package in ("espresso", "databus", "snapshot", "replicator"):
         logging.getLogger(package).setLevel(level.upper())

@@ -63,10 +63,26 @@ def node_name(text: str) -> str:
     return require_name(text, "node")
 
 
+# These raise BadParameter, because for a ValueError some versions of click quote the value.
+
+
 def secret(text: str) -> str:
     if not re.fullmatch(r"[!-~]{1,1024}", text.strip()):
-        raise ValueError("It must be printable ASCII, with no space in it.")
+        raise click.BadParameter("It must be printable ASCII, with no space in it.")
     return text.strip()
+
+
+def credentials(text: str) -> str:
+    user, _, password = text.strip().partition(":")
+    if not (user and password):
+        raise click.BadParameter("Write it as USER:PASSWORD.")
+    return secret(text)
+
+
+def zookeeper_address(text: str) -> str:
+    if "@" in text:
+        raise click.BadParameter("It takes no user or password. Give those to --zookeeper-auth.")
+    return text
 
 
 tls_ca_option = option(
@@ -112,7 +128,18 @@ def tuning_options(command: Any) -> Any:
     help="The cluster's name, and the origin of its changes.",
 )
 @option("--coordinator", type=Path, metavar="FILE", help="Shared by a cluster on one machine.")
-@option("--zookeeper", metavar="HOSTS/CHROOT", help="Coordinates a cluster of several machines.")
+@option(
+    "--zookeeper",
+    type=zookeeper_address,
+    metavar="HOSTS/CHROOT",
+    help="Coordinates a cluster of several machines.",
+)
+@option(
+    "--zookeeper-auth",
+    type=credentials,
+    metavar="USER:PASSWORD",
+    help="Locks the cluster's znodes to these credentials.",
+)
 @option("--roles", type=roles, default=",".join(ROLES), help="The work that this process takes on.")
 @option(
     "--replace-after", type=duration, default="10m", help="How long a node that is down is awaited."
@@ -126,6 +153,8 @@ def serve(**options: Any) -> None:
         raise click.UsageError("Give --zookeeper or --coordinator, not both.")
     if settings.zookeeper and not settings.backups:
         raise click.UsageError("--zookeeper needs --backups: a place that every node can write to.")
+    if settings.zookeeper_auth and not settings.zookeeper:
+        raise click.UsageError("--zookeeper-auth needs --zookeeper.")
     if bool(settings.tls_cert) != bool(settings.tls_key):
         raise click.UsageError("Give both --tls-cert and --tls-key.")
     start_logging(settings.log_format, settings.log_level)

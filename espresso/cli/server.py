@@ -87,7 +87,11 @@ def _open_coordinator(settings: Settings) -> AbstractAsyncContextManager[Coordin
     if settings.zookeeper:
         from espresso.coordination.zookeeper import open_zookeeper  # kazoo is slow to load
 
-        return open_zookeeper(settings.zookeeper, session_timeout=_SESSION_SECONDS)
+        return open_zookeeper(
+            settings.zookeeper,
+            session_timeout=_SESSION_SECONDS,
+            credentials=settings.zookeeper_auth,
+        )
     return open_embedded(settings.coordinator_file)
 
 

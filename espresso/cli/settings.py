@@ -28,6 +28,7 @@ class Settings:
     datacenter: str | None
     coordinator: Path | None
     zookeeper: str | None
+    zookeeper_auth: str | None = field(repr=False)
     backups: str | None
     roles: tuple[str, ...]
     replace_after: float

@@ -22,7 +22,7 @@ from espresso.cli.serve import (
 from espresso.cli.settings import COORDINATOR_FILE, REMOVED_FILE
 from espresso.concurrency import background, gather
 from espresso.model.backoff import backoff
-from espresso.model.errors import SetupError
+from espresso.model.errors import NotFound, SetupError
 
 _STOP_SECONDS = 20.0
 
@@ -168,7 +168,14 @@ async def _link(
 ) -> None:
     from espresso.client import Client  # It is slow to load, and one cluster needs no link.
 
-    node = clusters[source][0]
+    node, other, token = clusters[source][0], clusters[target][0], None
+    if other.token:
+        # The coordinator keeps a link's token in the clear, so it must not be the admin secret.
+        path, scope = f"/_tokens/link-{source[:59]}", {"role": "link", "database": "*"}
+        async with Client(other.url, token=other.token, tls_ca=tls_ca) as client:
+            with suppress(NotFound):
+                await client.request("DELETE", path)
+            token = (await client.request("PUT", path, scope))["token"]
     async with Client(node.url, token=node.token, tls_ca=tls_ca) as client:
         urls = [child.url for child in clusters[target]]
-        await client.request("PUT", f"/_links/{target}", {"urls": urls, "token": node.token})
+        await client.request("PUT", f"/_links/{target}", {"urls": urls, "token": token})

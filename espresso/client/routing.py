@@ -134,15 +134,13 @@ class Routing:
         self._refresh_at = time.monotonic() + next(self._refresh_delays)
 
     async def _ask_for_map(self, node: Node) -> Cluster:
-        try:
-            return (await self.exchange(node, Request("GET", self._map_path), _MAP_SECONDS)).decode(
-                Cluster
-            )
-        except Forbidden:
+        answer = await self.exchange(node, Request("GET", self._map_path), _MAP_SECONDS)
+        if answer.response.status == Forbidden.status:
             # The token is for one database, and may see the map of that one.
-            answer = await self.exchange(node, Request("GET", "/_whoami"), _MAP_SECONDS)
-            self._map_path = f"/_cluster?database={answer.decode(_Scope).database}"
-            raise
+            scope = await self.exchange(node, Request("GET", "/_whoami"), _MAP_SECONDS)
+            self._map_path = f"/_cluster?database={scope.decode(_Scope).database}"
+            answer = await self.exchange(node, Request("GET", self._map_path), _MAP_SECONDS)
+        return answer.decode(Cluster)
 
     async def _learn(self, cluster: Cluster) -> None:
         self._masters = {

@@ -43,6 +43,9 @@ from espresso.transport import ConnectionLost, Peers
 from espresso.writes import Result, WriteBatch
 
 _WAITING_WRITES = 1024
+_HELD_READS = 2048
+_RETRIES_PER_SECOND = 2000
+"""Of all held requests together, which must leave the node time for the others."""
 _ASK_PEERS_SECONDS = 0.5
 _LOG_SECONDS = 1.0
 """A new master may take a moment to know as committed what its forerunner did."""
@@ -54,6 +57,8 @@ class Gateway:
         self.peers = peers
         self._here = here
         self._writes: dict[str | None, int] = {}
+        self.paused = 0
+        self._held_reads = 0
         self._asked_peers_at: dict[str, float] = {}
 
     async def call(self, node: str | None, request: Request) -> Any:
@@ -132,7 +137,13 @@ class Gateway:
                     first_error = first_error or error
                     await hold.ask_peers_if_due()
             assert first_error is not None
-            await hold.pause(partition, first_error)
+            if self._held_reads >= _HELD_READS:
+                raise Overloaded("Too many reads are waiting for a master. Slow down and retry.")
+            self._held_reads += 1
+            try:
+                await hold.pause(partition, first_error)
+            finally:
+                self._held_reads -= 1
 
     async def heads(self, database: Database, partitions: Sequence[int]) -> dict[int, Head]:
         shares = await self.scatter(
@@ -241,7 +252,12 @@ class _Hold:
                 partition=partition,
             )
         await self.ask_peers_if_due()
-        await view.changed.wait(next(self._delays))
+        self._gateway.paused += 1
+        try:
+            spread = min(1.0, self._gateway.paused / _RETRIES_PER_SECOND)
+            await view.changed.wait(max(next(self._delays), spread))
+        finally:
+            self._gateway.paused -= 1
 
     async def ask_peers_if_due(self) -> None:
         if time.monotonic() - self._started >= _ASK_PEERS_SECONDS:

@@ -18,7 +18,7 @@ _SPREAD_SECONDS = 1.0
 
 def hash_of(token: str) -> str:
     """A token is 256 random bits, so a slow hash would add nothing."""
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+    return hashlib.sha256(token.encode(errors="surrogatepass")).hexdigest()
 
 
 async def create_token(gateway: Gateway, name: str, role: Role, database: str) -> str:

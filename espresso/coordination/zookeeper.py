@@ -16,12 +16,14 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import asynccontextmanager
+from functools import partial
 from operator import methodcaller
 from typing import TypeVar
 
 from kazoo.client import KazooClient
 from kazoo.exceptions import BadVersionError, NodeExistsError, NoNodeError, RolledBackError
 from kazoo.interfaces import IAsyncResult
+from kazoo.security import ACL
 
 from espresso.coordination.interface import (
     Check,
@@ -42,6 +44,7 @@ from espresso.coordination.rules import (
     split_path,
 )
 from espresso.coordination.znodes import ANY_VERSION, Address
+from espresso.coordination.zookeeper_acl import acl_of, lock
 from espresso.coordination.zookeeper_reads import FolderWatch, read_folder, read_record
 from espresso.coordination.zookeeper_session import Disconnected, Session, open_session
 from espresso.model.errors import SetupError
@@ -57,34 +60,59 @@ STEP_FRAMING_BYTES = 48
 
 @asynccontextmanager
 async def open_zookeeper(
-    address: str, *, session_timeout: float = 4.0
+    address: str, *, session_timeout: float = 4.0, credentials: str | None = None
 ) -> AsyncIterator[Coordinator]:
     """Connects to `host:port,host:port/chroot`, and creates the chroot if it is missing.
 
     Ephemeral records outlive a crash by `session_timeout`, which a server silently keeps between
     2 and 20 of its ticks. They are not created again when a session expires.
+
+    With `credentials`, as `user:password`, nobody else can read or change the chroot or any record.
     """
     if not 0 < session_timeout <= MOST_SESSION_SECONDS:
         raise SetupError(
             f"A ZooKeeper session cannot time out after {session_timeout:g} s. "
             f"Choose more than 0 and at most {MOST_SESSION_SECONDS}."
         )
-    async with open_session(Address.parse(address), session_timeout) as session:
-        coordinator = _ZooKeeper(session)
+    parsed = Address.parse(address)
+    if credentials and not parsed.chroot:
+        raise SetupError(
+            "Credentials would lock all of ZooKeeper. Add a chroot to its address, "
+            f"as in {parsed}/espresso."
+        )
+    async with open_session(parsed, session_timeout, credentials) as session:
+        coordinator = _ZooKeeper(session, acl_of(credentials))
         try:
             await coordinator.prepare()
+            if credentials:
+                await coordinator.lock_all()
         except CoordinatorUnavailable as error:
             raise SetupError(error.detail) from error
         yield coordinator
 
 
 class _ZooKeeper:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, acl: list[ACL]) -> None:
         self._session = session
+        self._acl = acl
         self._address = session.address
 
     async def prepare(self) -> None:
-        await self._persist(lambda: self._make_znodes([self._address.chroot or "/"]))
+        root = self._address.chroot or "/"
+        await self._persist(lambda: self._make_znodes([root]))
+        await self._children(root)  # Some versions check no ACL for `exists`.
+
+    async def lock_all(self) -> None:
+        """Parents first, so that nothing open can be added behind the walk.
+
+        It is done at every start, since the last walk may have been cut short.
+        """
+        root = self._address.chroot
+        await self._persist(partial(lock, self._session, [root], self._acl))
+        for folder in await self._children(root):
+            await self._persist(partial(lock, self._session, [folder], self._acl))
+            records = await self._children(folder)
+            await self._persist(partial(lock, self._session, records, self._acl))
 
     async def get(self, path: str) -> Stored | None:
         znode = self._address.record_znode(path)
@@ -121,7 +149,7 @@ class _ZooKeeper:
 
     async def _try_commit(self, steps: Sequence[Step], znodes: Sequence[str]) -> bool:
         """False if nothing was applied because a folder has yet to be made."""
-        results = await self._session.ask(lambda client: _send_multi(client, steps, znodes))
+        results = await self._session.ask(partial(_send_multi, steps, znodes, self._acl))
         for step, result in zip(steps, results, strict=True):
             match result:
                 case RolledBackError():
@@ -141,7 +169,18 @@ class _ZooKeeper:
         missing = [znode for znode, stat in zip(wanted, found, strict=True) if stat is None]
         if missing:
             await self._make_znodes({znode.rpartition("/")[0] or "/" for znode in missing})
-            await self._session.ask_all(methodcaller("create_async", z) for z in missing)
+            await self._session.ask_all(
+                methodcaller("create_async", znode, acl=self._acl_for(znode)) for znode in missing
+            )
+
+    def _acl_for(self, znode: str) -> Sequence[ACL]:
+        """What lies above the chroot is not ours: other clusters may come to live there."""
+        return self._acl if znode.startswith(self._address.chroot) else acl_of(None)
+
+    async def _children(self, znode: str) -> Sequence[str]:
+        request = methodcaller("get_children_async", znode)
+        names = await self._persist(lambda: self._session.ask(request))
+        return [f"{znode}/{name}" for name in names or ()]
 
     async def _persist(self, repeatable: Callable[[], Awaitable[T]]) -> T:
         async with self._deadline():
@@ -160,12 +199,14 @@ class _ZooKeeper:
             raise CoordinatorUnavailable(self._session.no_answer()) from None
 
 
-def _send_multi(client: KazooClient, steps: Sequence[Step], znodes: Sequence[str]) -> IAsyncResult:
+def _send_multi(
+    steps: Sequence[Step], znodes: Sequence[str], acl: list[ACL], client: KazooClient
+) -> IAsyncResult:
     multi = client.transaction()
     for step, znode in zip(steps, znodes, strict=True):
         match step:
             case Create(_, data, ephemeral):
-                multi.create(znode, data, ephemeral=ephemeral)
+                multi.create(znode, data, acl, ephemeral=ephemeral)
             case Set(_, data, version):
                 multi.set_data(znode, data, version)
             case Delete(_, expected):

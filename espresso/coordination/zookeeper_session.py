@@ -95,7 +95,7 @@ class _Handler(SequentialThreadingHandler):  # type: ignore[misc]
 
 
 class Session:
-    def __init__(self, address: Address, session_timeout: float) -> None:
+    def __init__(self, address: Address, session_timeout: float, credentials: str | None) -> None:
         self.address = address
         self.listeners: set[Listener] = set()
         self.closed = False
@@ -106,11 +106,14 @@ class Session:
         self._silent_checks = 0
         self._state_changed = asyncio.Event()
         self._was_cut_off = False
+        self._has_credentials = credentials is not None
         self._handler = _Handler(min(session_timeout / len(address.servers), self._silence_seconds))
         self._client = KazooClient(
             hosts=list(address.servers),
             timeout=session_timeout,
             handler=self._handler,
+            # kazoo presents these on every new connection, ahead of any request.
+            auth_data=[("digest", credentials)] if credentials else None,
             connection_retry={"max_tries": -1, "delay": 0.05, "max_delay": 0.25},
             # kazoo logs every attempt to connect; we log each change of state instead.
             logger=logging.Logger("kazoo", logging.CRITICAL),
@@ -143,13 +146,14 @@ class Session:
         )
 
     def refusal(self, error: Exception) -> CoordinatorUnavailable:
-        fix = (
-            "Open that path's ACL to this client"
-            if isinstance(error, NoAuthError)
-            else "See its log"
-        )
+        if isinstance(error, NoAuthError):
+            whom = "these credentials" if self._has_credentials else "a client without credentials"
+            return CoordinatorUnavailable(
+                f"An ACL in ZooKeeper at {self.address} does not admit {whom}. "
+                "Give --zookeeper-auth the USER:PASSWORD that this cluster was locked with."
+            )
         return CoordinatorUnavailable(
-            f"ZooKeeper at {self.address} refused a request ({type(error).__name__}). {fix}."
+            f"ZooKeeper at {self.address} refused a request ({type(error).__name__}). See its log."
         )
 
     async def supervise(self) -> None:
@@ -250,8 +254,10 @@ class Session:
 
 
 @asynccontextmanager
-async def open_session(address: Address, session_timeout: float) -> AsyncIterator[Session]:
-    session = Session(address, session_timeout)
+async def open_session(
+    address: Address, session_timeout: float, credentials: str | None
+) -> AsyncIterator[Session]:
+    session = Session(address, session_timeout, credentials)
     try:
         async with background() as tasks:
             tasks.start(session.supervise())

@@ -25,6 +25,6 @@ def require_name(text: str, what: str) -> str:
 
 def require_base_url(text: str) -> str:
     if not _BASE_URL.fullmatch(text):
-        shown = text.rpartition("@")[2]  # Without any password.
+        shown = re.sub(r"(?s)([?#]).*", r"\1...", text.rpartition("@")[2])  # Without any secret.
         raise BadRequest(f"{shown!r:.80} is not the URL of a node, such as http://127.0.0.1:7400.")
     return text.rstrip("/")

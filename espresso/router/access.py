@@ -63,6 +63,12 @@ def needs(need: Need) -> Callable[[Handler], Handler]:
     return mark
 
 
+def need_of(request: web.Request) -> Need:
+    match = request.match_info
+    # A path or method that does not exist is no secret to one who has a token.
+    return "any token" if match.http_exception else getattr(match.handler, "need", "admin")
+
+
 class Access:
     def __init__(self, view: View, secret: str | None, advertised_host: str) -> None:
         self.is_open = secret is None
@@ -81,14 +87,9 @@ class Access:
             _require_local(request, self._advertised_host)
             request[GRANT] = _EVERYTHING
             return
-        match = request.match_info
-        # A path or method that does not exist is no secret to one who has a token.
-        need: Need = (
-            "any token" if match.http_exception else getattr(match.handler, "need", "admin")
-        )
-        if need != "nothing":
+        if (need := need_of(request)) != "nothing":
             grant = request[GRANT] = self._grant(request)
-            grant.require(need, match.get("database", EVERY_DATABASE))
+            grant.require(need, request.match_info.get("database", EVERY_DATABASE))
 
     def release(self, connection: asyncio.Transport | None) -> None:
         if connection:

@@ -1,14 +1,17 @@
-"""Cuts off clients that hold a connection and do nothing with it.
+"""Keeps connections few enough, and cuts off clients that hold one and do nothing with it.
 
 That is one that sends no whole request in time, or stops reading its answer. One sweep over all
 connections finds them, so a request pays for no timer.
+
+Fewer requests may be under way than connections be open. So some connection is always idle, and
+can make room for a newcomer, which may be another node of the cluster.
 """
 
 import asyncio
+import resource
 from time import perf_counter
 
-from aiohttp import web
-
+_MOST_CONNECTIONS = 10_000
 _STREAM_PATIENCE = 5
 """A consumer may be busy with a batch, so a stream waits this many timeouts for it to read."""
 
@@ -16,28 +19,60 @@ _STREAM_PATIENCE = 5
 class Connections:
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
-        self.idle_since: dict[asyncio.Transport | None, float | None] = {}
-        """None while a request is being answered."""
+        files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        # Storage needs file descriptors too.
+        self._most = min(_MOST_CONNECTIONS, files * 3 // 4)
+        self.most_handshakes = self._most // 5
+        self._most_requests = self._most * 4 // 5
+        self._requests = 0
         self._unsent: dict[asyncio.Transport, tuple[int, float]] = {}
+        """For each open connection: the bytes that wait to be sent, and when any last went."""
+        self._idle_since: dict[asyncio.Transport, float] = {}
+        """Those with no request under way, the longest idle first."""
 
-    async def sweep(self, server: web.Server) -> None:
+    @property
+    def is_crowded(self) -> bool:
+        return self._requests > self._most_requests
+
+    def opened(self, connection: asyncio.Transport) -> None:
+        if len(self._unsent) >= self._most and self._idle_since:
+            self._cut_off(next(iter(self._idle_since)))
+        now = self._idle_since[connection] = perf_counter()
+        self._unsent[connection] = 0, now
+
+    def closed(self, connection: asyncio.Transport) -> None:
+        self._unsent.pop(connection, None)
+        self._idle_since.pop(connection, None)
+
+    def request_began(self, connection: asyncio.Transport | None) -> None:
+        self._requests += 1
+        if connection:
+            self._idle_since.pop(connection, None)
+
+    def request_ended(self, connection: asyncio.Transport | None, now: float) -> None:
+        self._requests -= 1
+        if connection in self._unsent:
+            self._idle_since[connection] = now
+
+    async def sweep(self) -> None:
         while True:
             await asyncio.sleep(min(self.timeout / 4, 5.0))
             now = perf_counter()
-            open = [handler.transport for handler in server.connections if handler.transport]
-            self.idle_since = {one: self.idle_since.get(one, now) for one in open}
-            self._unsent = {one: self._stalled(one, now) for one in open}
-            for connection in open:
+            for connection in list(self._unsent):
                 if self._is_wasted(connection, now):
-                    connection.abort()
-
-    def _stalled(self, connection: asyncio.Transport, now: float) -> tuple[int, float]:
-        """The bytes that wait to be sent, and since when there have been just that many."""
-        size, before = connection.get_write_buffer_size(), self._unsent.get(connection)
-        return before if before and before[0] == size else (size, now)
+                    self._cut_off(connection)
 
     def _is_wasted(self, connection: asyncio.Transport, now: float) -> bool:
-        (unsent, stalled_since), idle_since = self._unsent[connection], self.idle_since[connection]
-        if idle_since is None:
-            return unsent > 0 and now - stalled_since > _STREAM_PATIENCE * self.timeout
-        return now - max(idle_since, stalled_since if unsent else 0.0) > self.timeout
+        before, moved_at = self._unsent[connection]
+        unsent = connection.get_write_buffer_size()
+        # Growth is no sign of life: a stream goes on adding checkpoints.
+        if unsent < before or (unsent and not before):
+            moved_at = now
+        self._unsent[connection] = unsent, moved_at
+        if (idle_since := self._idle_since.get(connection)) is None:
+            return unsent > 0 and now - moved_at > _STREAM_PATIENCE * self.timeout
+        return now - max(idle_since, moved_at) > self.timeout
+
+    def _cut_off(self, connection: asyncio.Transport) -> None:
+        self.closed(connection)
+        connection.abort()

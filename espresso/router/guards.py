@@ -6,26 +6,31 @@ from time import perf_counter
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler, Middleware
 
-from espresso.model.errors import BadRequest, EspressoError, MethodNotAllowed, NotFound
-from espresso.router.access import Access
+from espresso.model.errors import BadRequest, EspressoError, MethodNotAllowed, NotFound, Overloaded
+from espresso.router.access import Access, need_of
 from espresso.router.budget import SHARE, Budget, Share
 from espresso.router.connections import Connections
 from espresso.router.metrics import Metrics
 from espresso.router.responses import problem
+from espresso.router.turnstile import Turnstile
 
 _log = logging.getLogger(__name__)
 
 
 def guard(access: Access, connections: Connections, metrics: Metrics) -> Middleware:
-    budget = Budget(connections.timeout)
+    budget, turnstile = Budget(connections.timeout), Turnstile()
 
     @web.middleware
     async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
         started, connection = perf_counter(), request.transport
         share = request[SHARE] = Share(budget)
-        connections.idle_since[connection] = None
+        connections.request_began(connection)
         try:
             access.admit(request)
+            if connections.is_crowded and not _has_right_of_way(request):
+                raise Overloaded("The node has too many requests under way. Slow down and retry.")
+            if not (turnstile.try_to_pass() or _has_right_of_way(request)):
+                await turnstile.wait()
             path = request.rel_url.raw_path
             if path.endswith("/") and path != "/":
                 raise BadRequest("The path ends in a slash. Leave it out; no key part is empty.")
@@ -35,12 +40,18 @@ def guard(access: Access, connections: Connections, metrics: Metrics) -> Middlew
         finally:
             share.give_back()
             access.release(connection)
-            ended = connections.idle_since[connection] = perf_counter()
+            ended = perf_counter()
+            connections.request_ended(connection, ended)
         # A stream's length says nothing of how quick the server is.
         metrics.count(request, response.status, None if response.prepared else ended - started)
         return response
 
     return middleware
+
+
+def _has_right_of_way(request: web.Request) -> bool:
+    """Other nodes and health checks, or a busy node would be taken for a dead one."""
+    return need_of(request) in ("secret", "nothing")
 
 
 def _answer_to(request: web.Request, error: Exception) -> web.Response:

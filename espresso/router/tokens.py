@@ -65,5 +65,6 @@ class Tokens:
 
     async def revoke(self, request: web.Request) -> web.Response:
         parsing.parameters(request)
+        self._access.release(request.transport)  # A token that revokes itself is still answered.
         await revoke_token(self._gateway, parsing.segments(request)[1])
         return web.Response(status=204)

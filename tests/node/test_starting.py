@@ -99,11 +99,6 @@ def test_a_folder_refuses_another_cluster_and_another_name(copy, tmp_path):
     assert "'node-1'" in refusal_to_start(copy.data, "--node=other")
 
 
-def test_only_loopback_is_listened_on(tmp_path):
-    assert "loopback" in refusal_to_start(tmp_path / "data", "--listen=0.0.0.0:7799")
-    assert not (tmp_path / "data").exists()
-
-
 def test_a_file_is_no_data_folder(tmp_path):
     (tmp_path / "file").write_text("kept")
     assert "data folder" in refusal_to_start(tmp_path / "file")
@@ -144,13 +139,7 @@ async def test_a_cursor_from_beyond_an_older_copy_of_the_folder_is_gone(stopped,
             assert [line["type"] for line in lines].count("snapshot_begin") == 1
 
 
-@pytest.mark.parametrize(
-    "restarts",
-    [
-        pytest.param(0, marks=pytest.mark.xfail(reason="the master reuses its SCNs", strict=True)),
-        1,
-    ],
-)
+@pytest.mark.parametrize("restarts", [0, 1])
 async def test_a_cursor_is_not_led_past_what_an_older_data_file_lacks(stopped, copy, restarts):
     with copy:
         async with Http(copy.url) as http:

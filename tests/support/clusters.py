@@ -62,15 +62,21 @@ class Cluster:
 
     `flags` go to every node. The coordinator is embedded, unless `zookeeper` is a running server.
     With `proxied`, all that passes between nodes, or to ZooKeeper, goes through this event loop.
+    `token` is the admin secret, and `tls` has the files `cert`, `key` and `ca`.
     """
 
-    def __init__(self, folder, size, *flags, zookeeper=None, proxied=False):
+    def __init__(self, folder, size, *flags, zookeeper=None, proxied=False, token=None, tls=None):
         self.folder = Path(folder)
         self.backups = self.folder / "backups"
         self.nodes = {}
         self._size, self._flags = size, flags
         self._zookeeper, self._chroot = zookeeper, f"/tests/{secrets.token_hex(4)}"
         self._proxied = proxied
+        self._token, self._tls_ca = token, tls and tls.ca
+        if token:
+            self._flags += (f"--token={token}",)
+        if tls:
+            self._flags += (f"--tls-cert={tls.cert}", f"--tls-key={tls.key}", f"--tls-ca={tls.ca}")
         self._gates = {}
         self._stack = AsyncExitStack()
 
@@ -116,7 +122,10 @@ class Cluster:
         """One more node, not yet started. Its own flags override the cluster's."""
         name = f"n{len(self.nodes) + 1}"
         node = Node(self.folder / name, port=reserve_ports(self._stack), prefix=prefix)
-        node.name, node.http = name, await self._stack.enter_async_context(Http(node.url))
+        if self._tls_ca:
+            node.url = node.url.replace("http:", "https:")
+        http = Http(node.url, self._token, self._tls_ca)
+        node.name, node.http = name, await self._stack.enter_async_context(http)
         node.flags += [f"--node={name}", f"--backups={self.backups}"]
         node.advertised_url = node.url
         if self._proxied:

@@ -6,6 +6,7 @@ import os
 import secrets
 import select
 import signal
+import ssl
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -31,13 +32,14 @@ MESSAGE = {
 
 
 class Server:
-    def __init__(self, data, *flags, port=None, prefix=()):
+    def __init__(self, data, *flags, port=None, prefix=(), program=ESPRESSO):
         """`prefix` is a program to run the server under, such as strace."""
         self.data = Path(data)
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.flags = [str(flag) for flag in flags]
         self.prefix = list(prefix)
+        self.program = program
         self.process = None
         self._log = self.data.with_name(f"{self.data.name}-{self.port}.log")
 
@@ -53,7 +55,7 @@ class Server:
         return self._log.read_text()
 
     def spawn(self):
-        command = [*ESPRESSO, "serve", f"--data={self.data}", f"--listen=127.0.0.1:{self.port}"]
+        command = [*self.program, "serve", f"--data={self.data}", f"--listen=127.0.0.1:{self.port}"]
         with self._log.open("a") as log:
             self.process = subprocess.Popen(
                 self.prefix + command + self.flags,
@@ -63,8 +65,9 @@ class Server:
             )
 
     def wait_until_ready(self):
-        readable, _, _ = select.select([self.process.stdout], [], [], 30)
-        if not (readable and b"ready" in self.process.stdout.readline()):
+        output = select.poll()
+        output.register(self.process.stdout)
+        if not (output.poll(30_000) and b"ready" in self.process.stdout.readline()):
             self.kill()
             raise AssertionError(f"the server did not start:\n{self.log}")
 
@@ -113,12 +116,16 @@ class Answer:
 class Http:
     """Sends each path exactly as written, and each request exactly once."""
 
-    def __init__(self, url):
+    def __init__(self, url, token=None, tls_ca=None):
         self.url = url
+        self._headers = {"Authorization": f"Bearer {token}"} if token else None
+        self._trust = ssl.create_default_context(cafile=tls_ca) if tls_ca else True
 
     async def __aenter__(self):
         self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), middlewares=[_no_silent_resend]
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._trust),
+            headers=self._headers,
+            middlewares=[_no_silent_resend],
         )
         return self
 

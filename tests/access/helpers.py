@@ -1,0 +1,35 @@
+import asyncio
+import os
+import secrets
+import subprocess
+
+from tests.support.servers import ESPRESSO
+
+SECRET = "admin-7c1f09d2b6e34a58"
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
+async def mint(http, role, database, name=None):
+    name = name or f"t{secrets.token_hex(4)}"
+    answer = await http.put(f"/_tokens/{name}", {"role": role, "database": database})
+    assert answer.status == 201, answer
+    return answer.json["token"]
+
+
+async def espresso(*arguments, prefix=(), **variables):
+    """Runs a command to its end."""
+    return await asyncio.to_thread(
+        subprocess.run,
+        [*prefix, *ESPRESSO, *map(str, arguments)],
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+
+
+def stored_under(folder):
+    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())

@@ -1,0 +1,18 @@
+"""`espresso`, but a server also writes its route table to routes.json beside its data folder."""
+
+import json
+
+from espresso.cli import main, server
+from espresso.cli.roles import start_roles
+
+
+def start_and_list(settings, *arguments, **options):
+    roles = start_roles(settings, *arguments, **options)
+    table = [(route.method, route.resource.canonical) for route in roles.app.router.routes()]
+    settings.data.with_name("routes.json").write_text(json.dumps(table))
+    return roles
+
+
+if __name__ == "__main__":
+    server.start_roles = start_and_list
+    main()

@@ -1,0 +1,70 @@
+"""Starting up. Beyond loopback is tried only in a network namespace with nothing else in it."""
+
+import asyncio
+import subprocess
+from contextlib import AsyncExitStack
+
+import pytest
+
+from tests.access.helpers import SECRET, espresso, stored_under
+from tests.support.certificates import issue
+from tests.support.clusters import PATIENCE, reserve_ports
+from tests.support.servers import ESPRESSO, Http, Server
+from tests.support.waiting import until
+
+
+@pytest.fixture(scope="module")
+def isolated():
+    prefix = ["unshare", "--map-root-user", "--net"]
+    if subprocess.run(["env", *prefix, "true"], capture_output=True).returncode:
+        pytest.skip("this machine does not let a test make a network namespace")
+    return prefix
+
+
+async def test_listening_beyond_loopback_is_refused_without_a_secret(isolated, tmp_path):
+    data = tmp_path / "data"
+    ended = await espresso("serve", f"--data={data}", "--listen=0.0.0.0:7400", prefix=isolated)
+    assert ended.returncode == 1
+    assert "Give --token" in ended.stderr
+    assert not data.exists()
+
+
+def test_with_a_secret_it_is_allowed_but_warned_of_without_tls(isolated, tmp_path):
+    flags = "--listen=0.0.0.0:7400", f"--token={SECRET}"
+    with Server(tmp_path / "data", *flags, prefix=isolated) as server:
+        assert "in the clear" in server.log
+
+
+async def test_a_server_without_a_secret_mints_no_token(http):
+    answer = await http.put("/_tokens/early", {"role": "admin", "database": "*"})
+    assert answer.status == 409
+    assert (await http.get("/_tokens")).json == {"tokens": []}
+
+
+async def test_a_key_that_is_not_the_certificates_stops_the_start(tmp_path):
+    one, other = issue(tmp_path / "one"), issue(tmp_path / "other")
+    flags = f"--tls-cert={one.cert}", f"--tls-key={other.key}", "--listen=127.0.0.1:0"
+    ended = await espresso("serve", f"--data={tmp_path / 'data'}", *flags)
+    assert ended.returncode == 1
+    assert "belong together" in ended.stderr
+
+
+async def test_up_links_its_datacenters_with_tokens_and_stores_no_secret(tmp_path):
+    async def has_arrived():
+        return (await west.get(f"/{db}/messages/bob/1")).status == 200
+
+    async with AsyncExitStack() as stack:
+        port = reserve_ports(stack, 2)
+        flags = f"--data={tmp_path}", f"--port={port}", "--datacenters=east,west"
+        up = await asyncio.create_subprocess_exec(
+            *ESPRESSO, "up", *flags, f"--token={SECRET}", stdout=subprocess.PIPE
+        )
+        stack.push_async_callback(up.wait)
+        stack.callback(up.terminate)
+        assert b"ready" in await up.stdout.readline()
+        east = await stack.enter_async_context(Http(f"http://127.0.0.1:{port}", SECRET))
+        west = await stack.enter_async_context(Http(f"http://127.0.0.1:{port + 1}", SECRET))
+        db = await east.create_database(partitions=1)
+        await east.put(f"/{db}/messages/bob/1", {})
+        await until(has_arrived, PATIENCE)
+    assert SECRET.encode() not in stored_under(tmp_path)
