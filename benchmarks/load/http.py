@@ -24,8 +24,17 @@ class Request:
         return self.data.replace(KEY.encode(), key_of(number).encode())
 
 
-def request(port: int, method: str, path: str, body: str = "", version: str = "1.1") -> Request:
+def request(
+    port: int,
+    method: str,
+    path: str,
+    body: str = "",
+    version: str = "1.1",
+    token: str | None = None,
+) -> Request:
     lines = [f"{method} {path} HTTP/{version}", f"Host: 127.0.0.1:{port}"]
+    if token:
+        lines.append(f"Authorization: Bearer {token}")
     if body:
         lines += ["Content-Type: application/json", f"Content-Length: {len(body.encode())}"]
     return Request(port, "\r\n".join([*lines, "", body]).encode())
@@ -36,15 +45,20 @@ def stream_request(port: int, path: str, body: str) -> Request:
     return request(port, "POST", path, body, version="1.0")
 
 
-def send(port: int, method: str, path: str, body: object = None) -> tuple[int, bytes]:
+def send(
+    port: int, method: str, path: str, body: object = None, token: str | None = None
+) -> tuple[int, bytes]:
     with closing(HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
-        connection.request(method, path, None if body is None else msgspec.json.encode(body))
+        data = None if body is None else msgspec.json.encode(body)
+        connection.request(
+            method, path, data, {"Authorization": f"Bearer {token}"} if token else {}
+        )
         response = connection.getresponse()
         return response.status, response.read()
 
 
-def call(port: int, method: str, path: str, body: object = None) -> dict:
-    status, answer = send(port, method, path, body)
+def call(port: int, method: str, path: str, body: object = None, token: str | None = None) -> dict:
+    status, answer = send(port, method, path, body, token)
     if status >= 300:
         raise BenchmarkError(f"{method} {path} answered {status}: {answer[:500].decode()}")
     return msgspec.json.decode(answer)

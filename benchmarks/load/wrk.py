@@ -39,6 +39,7 @@ def run(
     rate = succeeded / (summary["duration_us"] / 1e6)
     return {
         "succeeded": succeeded,
+        "refused": summary["refused"],
         "rate": rate,
         "mean_ms": 1000 * connections / rate,
         "p99_ms": summary["p99_us"] / 1000,

@@ -5,7 +5,7 @@ import sys
 import time
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from urllib.parse import quote
 
@@ -34,20 +34,25 @@ class Espresso(StreamingStore):
         *,
         zookeeper: str | None = None,
         environment: Mapping[str, str] | None = None,
+        secret: str | None = None,
+        command: Sequence[object] = COMMAND,
     ) -> None:
         super().__init__(workspace)
         self.nodes: dict[str, Process] = {}
         self._ports = {f"node-{number + 1}": free_port() for number in range(nodes)}
         self._partitions = 0
+        self._secret = self._token = secret
         flags = [f"--backups={workspace.path('backups')}"] if nodes > 1 else []
+        if secret:
+            flags.append(f"--token={secret}")
         if zookeeper:
             flags.append(f"--zookeeper={zookeeper}")
         elif nodes > 1:
             flags.append(f"--coordinator={workspace.path('coordinator.sqlite')}")
         for name, port in self._ports.items():
             own = [f"--node={name}", f"--data={workspace.path(name)}", f"--listen=127.0.0.1:{port}"]
-            command = [*COMMAND, "serve", *own, *flags]
-            self.nodes[name] = workspace.start(name, command, environment=environment)
+            serve = [*command, "serve", *own, *flags]
+            self.nodes[name] = workspace.start(name, serve, environment=environment)
             self.nodes[name].wait_until("ready", partial(http.is_ok, port, "/_health"))
 
     @property
@@ -59,14 +64,21 @@ class Espresso(StreamingStore):
         self._partitions = partitions
         self.nodes["node-1"].wait_until("in touch with the others", self._sees_every_node)
         database = {"partitions": partitions, "replicas": len(self.nodes)}
-        http.call(self.port, "PUT", f"/_schemas/{DATABASE}", database)
+        self._call("PUT", f"/_schemas/{DATABASE}", database)
         table = {"key": ["id"], "schema": SCHEMA}
-        http.call(self.port, "PUT", f"/_schemas/{DATABASE}/{TABLE}", table)
+        self._call("PUT", f"/_schemas/{DATABASE}/{TABLE}", table)
         self.nodes["node-1"].wait_until("in sync and balanced", self._is_settled)
+        return self
+
+    def use_scoped_token(self) -> "Espresso":
+        scope = {"role": "write", "database": DATABASE}
+        self._token = self._call("PUT", "/_tokens/load", scope)["token"]
         return self
 
     def start_command(self, name: str, *arguments: object, **options) -> Process:
         command = [*COMMAND, name, f"--url=http://127.0.0.1:{self.port}", *arguments]
+        if self._token:
+            command.append(f"--token={self._token}")
         return self.workspace.start(f"espresso-{name}", command, **options)
 
     def load_in_bulk(self, numbers: range) -> Figures:
@@ -80,15 +92,15 @@ class Espresso(StreamingStore):
         return {"rate": len(numbers) / seconds, "peak_megabytes": command.peak_megabytes()}
 
     def write_request(self) -> Request:
-        return http.request(self.port, "PUT", f"/{DATABASE}/{TABLE}/{KEY}", TEXT)
+        return http.request(self.port, "PUT", f"/{DATABASE}/{TABLE}/{KEY}", TEXT, token=self._token)
 
     def read_request(self) -> Request:
-        return http.request(self.port, "GET", f"/{DATABASE}/{TABLE}/{KEY}")
+        return http.request(self.port, "GET", f"/{DATABASE}/{TABLE}/{KEY}", token=self._token)
 
     def documents(self) -> Iterator[tuple[str, dict]]:
         after = ""
         while True:
-            page = http.call(self.port, "GET", f"/{DATABASE}/{TABLE}?limit=1000{after}")
+            page = self._call("GET", f"/{DATABASE}/{TABLE}?limit=1000{after}")
             for listed in page["documents"]:
                 yield listed["document"].pop("id"), listed["document"]
             if page["next"] is None:
@@ -123,7 +135,7 @@ class Espresso(StreamingStore):
 
     def choose_victim(self, *, is_controller: bool) -> tuple[Process, Iterator[int]]:
         """Returns a master, and new documents of one of its partitions. Avoids it from now on."""
-        controller = http.call(self.port, "GET", "/_cluster")["controller"]
+        controller = self._call("GET", "/_cluster")["controller"]
         name = next(name for name in self.nodes if (name == controller) == is_controller)
         partition = next(p["partition"] for p in self._describe_partitions() if p["master"] == name)
         del self._ports[name]
@@ -133,11 +145,17 @@ class Espresso(StreamingStore):
             if zlib.crc32(key_of(number).encode()) % self._partitions == partition
         )
 
+    def generations(self) -> list[int]:
+        return [partition["generation"] for partition in self._describe_partitions()]
+
+    def _call(self, method: str, path: str, body: object = None) -> dict:
+        return http.call(self.port, method, path, body, self._secret)
+
     def _describe_partitions(self) -> list[dict]:
-        return http.call(self.port, "GET", "/_cluster")["databases"][DATABASE]["partitions"]
+        return self._call("GET", "/_cluster")["databases"][DATABASE]["partitions"]
 
     def _sees_every_node(self) -> bool:
-        nodes = http.call(self.port, "GET", "/_cluster")["nodes"]
+        nodes = self._call("GET", "/_cluster")["nodes"]
         return sum(node["live"] for node in nodes) == len(self.nodes)
 
     def _is_settled(self) -> bool:
