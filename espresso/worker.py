@@ -72,7 +72,6 @@ class Worker:
                 *(sys.executable, "-P", "-m", __name__),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
-                start_new_session=True,
             )
         jobs, answers = self._process.stdin, self._process.stdout
         assert jobs is not None
@@ -101,6 +100,9 @@ def _take_jobs(jobs: SimpleQueue[bytes]) -> None:
 
 
 def _work() -> None:
+    # Out of reach of Ctrl-C, yet in the server's session: where Linux shares the CPU by session,
+    # niceness counts only within one.
+    os.setpgid(0, 0)
     os.nice(_NICENESS)
     jobs: SimpleQueue[bytes] = SimpleQueue()
     threading.Thread(target=_take_jobs, args=(jobs,), daemon=True).start()
