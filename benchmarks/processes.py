@@ -50,6 +50,10 @@ class Process:
             )
         self.output = self._popen.stdout
 
+    @property
+    def is_running(self) -> bool:
+        return self._popen.poll() is None
+
     def stop(self) -> None:
         self._popen.send_signal(self._stop_signal)
         try:
@@ -100,13 +104,23 @@ class Process:
         self._peak_megabytes = self._memory("VmHWM") or self._peak_megabytes
         return self._peak_megabytes
 
+    def children_megabytes(self) -> float:
+        """The peak of the largest process that it has running now, or 0."""
+        pid, peaks = self._popen.pid, [0.0]
+        for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+            with suppress(OSError):
+                peaks.append(_megabytes(int(child), "VmHWM") or 0)
+        return max(peaks)
+
     def cpu_seconds(self) -> float:
         after_name = Path(f"/proc/{self._popen.pid}/stat").read_text().rpartition(")")[2]
         user, system = after_name.split()[11:13]
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
     def _memory(self, field: str) -> float | None:
-        if self._popen.poll() is not None:
-            return None
-        _, found, rest = Path(f"/proc/{self._popen.pid}/status").read_text().partition(f"{field}:")
-        return int(rest.split()[0]) * 1024 / 1e6 if found else None
+        return _megabytes(self._popen.pid, field) if self.is_running else None
+
+
+def _megabytes(pid: int, field: str) -> float | None:
+    _, found, rest = Path(f"/proc/{pid}/status").read_text().partition(f"{field}:")
+    return int(rest.split()[0]) * 1024 / 1e6 if found else None

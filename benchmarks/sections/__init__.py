@@ -1,6 +1,17 @@
 """Independent sections. Each module has `NEEDS`, its outside programs, and `run`, yielding rows."""
 
-from benchmarks.sections import cluster, failover, million, one_node, slow_sync, ten_times
+from benchmarks.sections import (
+    access,
+    backups,
+    cluster,
+    failover,
+    links,
+    million,
+    one_node,
+    queries,
+    slow_sync,
+    ten_times,
+)
 
 SECTIONS = {
     "one-node": one_node,
@@ -8,5 +19,9 @@ SECTIONS = {
     "failover": failover,
     "cluster": cluster,
     "ten-times": ten_times,
+    "queries": queries,
     "slow-sync": slow_sync,
+    "backups": backups,
+    "links": links,
+    "access": access,
 }
