@@ -14,6 +14,8 @@ from espresso.node.loading import Load
 from espresso.node.resources import Resources
 from espresso.storage import StoredReplica, steps
 
+_RECHECK_SECONDS = 0.5
+
 _log = logging.getLogger(__name__)
 
 
@@ -36,6 +38,7 @@ class HostedDatabase:
         self._being_added: set[int] = set()
         self._loading: dict[int, asyncio.Task[None]] = {}
         self._ids = count(max([0, *discarded, *(replica.id for replica in stored)]) + 1)
+        self._unneeded: set[HostedReplica] = set()
         self._revision = -1
 
     def replica(self, partition: int) -> HostedReplica:
@@ -82,9 +85,12 @@ class HostedDatabase:
             self.shelf.needs_indexing.fire()
         if partition in self.replicas:
             hosted = self.replicas[partition]
-            if self._keeps(hosted, record, name in wanted.nodes):
+            if self._is_of_this_history(hosted, record):
                 hosted.retarget_indexes(database)
                 hosted.tell(hosted.replica.on_record, record, wanted)
+                if hosted not in self._unneeded and self._is_unneeded(hosted):
+                    self._unneeded.add(hosted)
+                    self.shelf.tasks.start(self._discard_once_confirmed(hosted))
                 return
             self._discard(hosted)
         if name not in wanted.nodes:
@@ -96,18 +102,35 @@ class HostedDatabase:
             else:
                 self._add(partition, record.history)
 
-    def _keeps(self, hosted: HostedReplica, record: PartitionRecord, is_wanted: bool) -> bool:
+    def _is_of_this_history(self, hosted: HostedReplica, record: PartitionRecord) -> bool:
         replica = hosted.replica
         if record.generation < hosted.log.generation:
             return True  # the record is old news
         if replica.history == record.history:
-            return is_wanted or replica.me in record.in_sync
+            return True
         if replica.me not in record.in_sync:
             return False
         # This is the replica that an operator promoted, accepting the loss of data.
         replica.history = record.history
         self.shelf.store.submit([steps.set_history(hosted.id, record.history)], 0, lambda: None)
         return True
+
+    def _is_unneeded(self, hosted: HostedReplica) -> bool:
+        database = self._resources.view.databases.get(self.shelf.database)
+        if database is None or hosted.is_closed:
+            return False
+        return not database.wanted(hosted.partition).keeps(hosted.replica.me, hosted.replica.record)
+
+    async def _discard_once_confirmed(self, hosted: HostedReplica) -> None:
+        """Never on the word of the view alone: by now this may be the last in-sync copy."""
+        confirm = self._resources.updates.confirm
+        while self._is_unneeded(hosted):
+            record = hosted.replica.record
+            if not await confirm(self.shelf.database, hosted.partition, record):
+                await asyncio.sleep(_RECHECK_SECONDS)
+            elif hosted.replica.record is record and self._is_unneeded(hosted):
+                self._discard(hosted)
+        self._unneeded.remove(hosted)
 
     def _add(self, partition: int, history: int) -> None:
         stored = StoredReplica(next(self._ids), partition, random_id(), history)
