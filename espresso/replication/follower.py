@@ -54,7 +54,8 @@ class Follower:
         if self._sent < log.trimmed:
             self._sent = log.trimmed
             self.probe(now)
-        elif not self.keeps_up:
+            return
+        if not self.keeps_up:
             self._fetching = True
             self._effects.fetch(self._sent, log.applied, self._on_fetched)
             return
