@@ -146,9 +146,10 @@ class Definitions:
                 *(records.partition_path(database.id, p) for p in range(database.partitions)),
             ]
             steps = [Delete(path) for path in paths]
+            emptied: dict[str, Any] = {"placement": (), "tables": {}, "dropped": {}}
             with suppress(StepFailed):
                 return await self._change(
-                    database, steps, is_deleted=True, placement=(), tables={}, dropped={}
+                    database, steps, is_deleted=True, deleted_at=time.time(), **emptied
                 )
 
     async def require_unused(self, name: str) -> None:

@@ -14,13 +14,13 @@ from espresso.cluster import editing, records
 from espresso.cluster.backups import Backups, goes_on_from, start_round
 from espresso.cluster.database import Database
 from espresso.cluster.gateway import Gateway
-from espresso.cluster.records import BackupRound, PartitionBackups
+from espresso.cluster.records import BackupRound, DatabaseRecord, PartitionBackups
 from espresso.concurrency import background
 from espresso.coordination import Delete, StepFailed
-from espresso.model.errors import EspressoError
+from espresso.model.errors import DatabaseNotFound, EspressoError
 from espresso.model.partitions import Position
 from espresso.storage import archive
-from espresso.storage.location import Location
+from espresso.storage.location import Location, LocationError
 
 _ROUND_SECONDS = 600.0
 """A round that has not finished may be replaced after this long."""
@@ -61,6 +61,8 @@ class Housekeeping:
             if self._is_controller():
                 try:
                     await chore()
+                except LocationError as error:
+                    _log.warning("Old backups are left for later: %s", error)
                 except (EspressoError, StepFailed) as error:
                     _log.debug("A chore is left for later: %s", error)
 
@@ -109,10 +111,21 @@ class Housekeeping:
                 await asyncio.to_thread(_expire_backups, location, backups.folder, before, kept)
                 await _forget_damage(backups, before)
             await self._expire_snapshots(database, before)
-        for id, name in list(self._view.deleted.items()):
-            await asyncio.to_thread(_expire_deleted, location, name, id, before)
-            if all(database.name != name for database in self._view.databases.values()):
-                await asyncio.to_thread(archive.expire, location, name, before, ())
+        await self._expire_deleted(before)
+
+    async def _expire_deleted(self, before: datetime) -> None:
+        """Counts from the deletion: an idle database's newest backups may be of any age."""
+        location, deleted = self._policy.location, dict(self._view.deleted)
+        spared = {database.name for database in self._view.databases.values()}
+        for id, name in deleted.items():
+            path = records.database_path(id)
+            record = await editing.read(self._view.coordinator, path, DatabaseRecord)
+            if record and record.deleted_at < before.timestamp():
+                await asyncio.to_thread(_expire_partitions, location, name, id, before)
+            else:
+                spared.add(name)
+        for name in set(deleted.values()) - spared:
+            await asyncio.to_thread(archive.expire, location, name, before, ())
 
     async def _remove_superseded(self) -> None:
         for database in list(self._view.databases.values()):
@@ -136,7 +149,8 @@ class Housekeeping:
 
     async def _expire_snapshots(self, database: Database, before: datetime) -> None:
         def without_old(round: BackupRound | None) -> BackupRound:
-            assert round is not None
+            if round is None:
+                raise DatabaseNotFound("The database has just been deleted.")
             *older, newest = round.snapshots or ("",)
             recent = [id for id in older if not archive.is_older(id, before)]
             return structs.replace(round, snapshots=(*recent, newest) if newest else ())
@@ -188,7 +202,7 @@ def _expire_backups(location: Location, folder: str, before: datetime, announced
     archive.expire(location, folder, before, kept)
 
 
-def _expire_deleted(location: Location, name: str, id: str, before: datetime) -> None:
+def _expire_partitions(location: Location, name: str, id: str, before: datetime) -> None:
     folder = f"{archive.ROOT}/{name}/{id}"
     for partition in location.names(folder):
         archive.expire(location, f"{folder}/{partition}", before, ())

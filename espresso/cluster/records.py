@@ -99,6 +99,7 @@ class DatabaseRecord(Struct, frozen=True):
     """Its partitions start from their seeds, not empty."""
     is_deleted: bool = False
     """A node erases its data on reading this, and never because a record seems to be missing."""
+    deleted_at: float = 0.0
 
     def next_table_id(self) -> int:
         return max([0, *(table.id for table in self.tables.values()), *self.dropped]) + 1
