@@ -62,6 +62,18 @@ def read(location: Location, folder: str, backup: str, offset: int) -> list[tupl
         raise BackupDamaged(f"The backup's file {path} is damaged after byte {offset}.") from None
 
 
+def has_place(location: Location, folder: str, backup: str, offset: int) -> bool:
+    """Whether a block starts there. Reads the file that far, and raises for damage on the way."""
+    reached = START
+    while reached < offset:
+        for block, end in read(location, folder, backup, reached):
+            if not block.table:
+                return False
+            if (reached := end) >= offset:
+                break
+    return reached == offset
+
+
 def _read(location: Location, path: str, backup: str, offset: int) -> list[tuple[Block, int]]:
     if offset == START:
         header = location.read(path, 0, START)

@@ -25,6 +25,7 @@ from espresso.model.errors import (
     history_gone,
 )
 from espresso.model.partitions import Head, Position
+from espresso.storage import archive
 from espresso.storage.location import Location
 
 _READ_BYTES = 512 * limits.KIB
@@ -175,21 +176,37 @@ class Tiers:
     async def _blocks(self, partition: int, place: Place) -> Items:
         backups = Backups(self._gateway.view, self._database, partition)
         try:
-            blocks = await asyncio.to_thread(
-                bootstrap.read, self._sources.backups, backups.folder, place.backup, place.offset
-            )
+            blocks = await asyncio.to_thread(_read_at, self._sources.backups, backups.folder, place)
         except BackupDamaged as error:
             await backups.strike_off(place.backup, error)
             raise HistoryGone(
                 f"{error.detail} Give bootstrap=true to start the partition over from another.",
                 partition=partition,
             ) from None
+        if not blocks:
+            raise HistoryGone(
+                f"The cursor names no place in a snapshot of partition {partition}. "
+                "Give bootstrap=true to start the partition over.",
+                partition=partition,
+            )
         return [
             (block, Place(place.history, place.scn, place.backup, end))
             if block.table
             else (SnapshotEnds(place.backup), Place(place.history, place.scn))
             for block, end in blocks
         ]
+
+
+def _read_at(location: Location, folder: str, place: Place) -> list[tuple[Block, int]]:
+    """Nothing if the place is at fault. Any reader can name one, so it must not condemn a file."""
+    if place.backup != archive.id_in(place.backup) or place.offset < bootstrap.START:
+        return []
+    try:
+        return bootstrap.read(location, folder, place.backup, place.offset)
+    except BackupDamaged:
+        if bootstrap.has_place(location, folder, place.backup, place.offset):
+            raise
+        return []
 
 
 def is_behind(place: Place | None, head: Position) -> bool:
