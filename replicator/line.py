@@ -78,7 +78,8 @@ class Line:
         url = self._url
         try:
             status, body = await self._exchange(url, path, protocol.pack(message))
-        except (aiohttp.ClientError, OSError) as error:
+        # A host name with an empty or overlong label fails as it is encoded, with a UnicodeError.
+        except (aiohttp.ClientError, OSError, UnicodeError) as error:
             failure: EspressoError = (
                 TimedOut(f"{url} did not answer in time.")
                 if isinstance(error, TimeoutError)
@@ -140,7 +141,7 @@ def _refusal(url: str, status: int, body: bytes) -> EspressoError:
         advice = "Check that the link's URL is that of an Espresso node."
     try:
         problem = json.decode(body, type=_Problem)
-    except (DecodeError, UnicodeError):
+    except (DecodeError, UnicodeError, RecursionError):
         return Refused(f"{url} answered {status}. {advice}")
     detail = " ".join(problem.detail[:1000].split())
     kind = protocol.OutOfStep if problem.code == protocol.OutOfStep.code else Refused

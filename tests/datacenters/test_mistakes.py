@@ -16,12 +16,17 @@ async def test_a_url_that_is_no_espresso_node(world, east, west):
     async def welcome_page(request, body):
         return web.Response(text="<html>")
 
+    async def deep_json(request, body):
+        return web.Response(status=400, text='{"a":' * 40_000)
+
     await east.create()
     link = await world.link(east, west)
     link.way.fault = not_found
     await east.put("bob/1")
     error = (await link.held_up_by("answered 404"))["error"]
     assert link.way.url in error
+    link.way.fault = deep_json
+    await link.held_up_by("answered 400")
     link.way.fault = welcome_page
     await link.held_up_by("answered 200. Check that the link's URL")
     await link.change(urls=[west.server.url])
