@@ -98,6 +98,8 @@ class Shipping:
         heads = await self._heads(progress.places)
         tiers = Tiers(self._relay.sources, self.database, starts_over=True)
         progress.places |= tiers.checked({p: progress.places[p] for p in heads}, heads)
+        # A snapshot that is taken up half way needs the log after it no less.
+        await tiers.hold({p: at for p in heads if (at := progress.places[p]) and at.backup})
         self._troubles.clear()
         with self._relay.feeds.follow(self.database, heads) as feed:
             async with background() as tasks:
