@@ -38,6 +38,7 @@ class Replica:
         self._down = down
         # The process before this one may have granted a lease just before it ended.
         self._accepted_at = now
+        self._started_in = record.generation
 
     @property
     def record(self) -> PartitionRecord:
@@ -112,8 +113,9 @@ class Replica:
                 membership.propose(claim, now)
         elif record.master != self.me or record.generation < self.log.generation:
             self._report_if_replaced(now)
-        elif generation_of(self.log.last) == record.generation:
+        elif record.generation in (generation_of(self.log.last), self._started_in):
             # Entries sent before the restart may be missing here; their SCNs must not recur.
+            # An older copy of the data lacks even the marker, so the log alone cannot tell.
             membership.propose(record.promoting(self.me), now)
         elif now < self._quiet_until():
             self._effects.wake_at(self._quiet_until())

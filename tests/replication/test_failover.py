@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 from espresso.model.entries import Entry
 from espresso.model.scn import LAST_SEQUENCE, make_scn
 from espresso.replication.timing import HANDOVER, QUIET, TICK
@@ -133,3 +135,28 @@ def test_a_slave_reads_a_key_only_when_no_entry_for_it_is_in_doubt():
 
     stage.wait(2 * TICK)
     assert b.replica.may_read_as_slave(stage.record, TABLE, KEY)
+
+
+def test_a_master_on_an_older_copy_of_its_data_does_not_use_an_scn_again():
+    (a,) = stage = Stage("A")
+    older = deepcopy(a.disk)
+    a.restart()
+    a.put("lost with the newer file")
+    assert a.stored_log == "(1,1) (2,1) (2,2)"
+
+    a.disk = older
+    a.restart()
+    stage.wait(1)
+    a.put("another")
+    assert a.stored_log == "(1,1) (3,1) (3,2)"
+
+
+def test_a_master_sends_nothing_until_its_marker_is_on_its_own_disk():
+    a, b = stage = Stage("AB")
+    b.holds_syncs = True
+    stage.fail_over_to(b)
+    assert a.stored_log == "(1,1)"
+
+    b.holds_syncs = False
+    stage.settle()
+    assert a.stored_log == "(1,1) (2,1)"
