@@ -141,7 +141,7 @@ class Durable:
         self._newest = None
 
     def on_done(self, entry):
-        copies = sum(entry.scn in stored.log for stored in self.copies)
+        copies = sum(stored.holds(entry) for stored in self.copies)
         if copies < self.min_in_sync:
             self._fail(f"{describe_scn(entry.scn)} is done with {copies} synced copies")
         if self._newest is None or entry.scn > self._newest.scn:
@@ -161,7 +161,7 @@ class Durable:
         if not disks:
             self._fail("no in-sync disk is left, though the last was never wiped")
         for node, stored in disks.items():
-            if stored.log.get(entry.scn) != entry:
+            if not stored.holds(entry):
                 self._fail(f"{describe_scn(entry.scn)} is done, and not on in-sync {node}'s disk")
 
     def _fail(self, detail):

@@ -10,6 +10,7 @@ class StoredReplica:
     generation: int = 0
     applied: int = 0
     time: int = 0
+    trimmed: int = 0
     log: dict = field(default_factory=dict)
     """By SCN, in order."""
     rows: dict = field(default_factory=dict)
@@ -27,6 +28,19 @@ class StoredReplica:
             for change in entry.changes:
                 self.rows[change.row.table, change.row.key] = change.row
         self.applied, self.time = entries[-1].scn, entries[-1].time
+
+    def trim(self, through):
+        self.log = {scn: entry for scn, entry in self.log.items() if scn > through}
+        self.trimmed = through
+
+    def image(self):
+        """A backup: the rows, with no log, identity or generation."""
+        scn = self.applied
+        return StoredReplica(self.partition, 0, 0, scn, self.time, scn, rows=dict(self.rows))
+
+    def holds(self, entry):
+        """A committed entry, in the log or else in the rows."""
+        return self.log.get(entry.scn) == entry or entry.scn <= min(self.trimmed, self.applied)
 
     def entries(self, after, through=float("inf")):
         return [entry for scn, entry in self.log.items() if after < scn <= through]

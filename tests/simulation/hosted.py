@@ -2,6 +2,7 @@
 
 from espresso.model.partitions import Member
 from espresso.replication import Log, Replica
+from tests.simulation import retention
 
 _APPLY_SECONDS = 0.05
 _SOON_SECONDS = 0.00005
@@ -14,10 +15,14 @@ class HostedReplica:
         self.stored, self.partition = stored, stored.partition
         self.is_closed = False
         self.alarm_at = None
+        self.holds = {}
+        """By node that is restoring a backup, the SCN that it will go on from, and a deadline."""
         self._will_flush = self._will_apply = False
         self._checked_through = stored.applied
         unapplied = stored.entries(stored.applied)
-        self.log = Log(self, stored.generation, stored.applied, stored.time, unapplied)
+        self.log = Log(
+            self, stored.generation, stored.applied, stored.time, unapplied, stored.trimmed
+        )
         me = Member(process.name, stored.identity)
         self.replica = Replica(me, record, wanted, self.log, self, process.down, process.now())
 
@@ -51,6 +56,10 @@ class HostedReplica:
             self._tell(found, entries, self.process.now())
 
         self._after(self.world.scenario.disk_seconds, self.process, read)
+
+    def reload(self):
+        retention.require_out_of_sync(self.world, self)
+        self._after(_SOON_SECONDS, self.process, self._tell, self.process.reload, self.partition)
 
     def propose(self, record):
         self.world.coordinator.propose(self.process, self.partition, record)

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from tests.simulation.mutants import MUTANTS
-from tests.simulation.world import CRASH, simulate
+from tests.simulation.simulators import MUTANTS, SEEDED, simulator_of
+from tests.simulation.verdicts import CRASH
 
 _CAUGHT = Path(__file__).with_name("caught.json")
 
@@ -16,7 +16,7 @@ def recorded():
 
 def hunt(name, seeds):
     """Tries the recorded seed first. Returns the verdict that it has recorded, if any."""
-    known = recorded()
+    known, simulate = recorded(), simulator_of(name).simulate
     for seed in [known[name]["seed"], *seeds] if name in known else seeds:
         with MUTANTS[name].applied():
             verdict = simulate(seed)
@@ -28,5 +28,5 @@ def hunt(name, seeds):
 
 
 def _record(caught):
-    lines = [f'  "{name}": {json.dumps(caught[name])}' for name in MUTANTS if name in caught]
+    lines = [f'  "{name}": {json.dumps(caught[name])}' for name in SEEDED if name in caught]
     _CAUGHT.write_text("{\n" + ",\n".join(lines) + "\n}\n")

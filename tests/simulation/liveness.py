@@ -34,6 +34,8 @@ def _unrest(world):
     if database.nodes != tuple(world.nodes) or len(database.placement[0]) != database.replicas:
         yield f"the placement is {database.placement}, for {database.nodes}"
     for node in world.machines:
+        if node.process.loading:
+            yield f"{node.name} is still restoring a backup"
         if node.process.database is not coordinator.database:
             yield f"{node.name} has an old placement"
     for partition, record in enumerate(coordinator.records):
@@ -60,7 +62,7 @@ def _partition_unrest(world, partition, record, wanted):
         if hosted.alarm_at is not None:
             yield f"is idle, and has a timer on {name}"
         stored = hosted.stored
-        if list(stored.log.values()) != history.entries:
+        if list(stored.log.values()) != history.entries[history.positions[stored.trimmed] :]:
             yield f"has a log on {name} that is not the history"
         if stored.rows != replicas[wanted[0]].stored.rows or _documents(stored) != expected:
             yield f"has rows on {name} that differ"

@@ -10,135 +10,147 @@ from espresso.replication import Log, Master, Replica
 from espresso.replication.follower import Follower
 from espresso.replication.membership import Membership
 from tests.replication import test_failover, test_lease
-from tests.simulation import serving
+from tests.simulation import retention, serving
 from tests.simulation.coordinator import Coordinator
 from tests.simulation.hosted import HostedReplica
-from tests.simulation.mutation import Edit, Mutant
+from tests.simulation.mutation import Edit, Mutant, one
 from tests.simulation.node import Process
-
-
-def _one(rule, name, function, old, new):
-    return Mutant(rule, name, Edit(function, old, new))
-
 
 # fmt: off
 _ALL = [
-    _one(1, "wiped-replica-keeps-its-id",
-         Process._add, "next(self._world.identities)", "1"),
-    _one(1, "planner-goes-by-node-name",
-         planner.Situation.is_present, "and held[0] == member.replica", ""),
+    one(1, "wiped-replica-keeps-its-id",
+        Process._add, "next(self._world.identities)", "1"),
+    one(1, "planner-goes-by-node-name",
+        planner.Situation.is_present, "and held[0] == member.replica", ""),
 
-    _one(2, "commits-without-slaves",
-         Master._advance, "held = min(held, follower.matched)", "pass"),
-    _one(2, "commits-before-own-sync",
-         Master._advance, "self._synced, inf", "self._log.last, inf"),
-    _one(2, "slave-answers-before-sync",
-         Replica._on_append, "log.sync(now, partial(self._answer, node, answer))",
-         "log.sync(now, float); self._answer(node, answer, now)"),
+    one(2, "commits-without-slaves",
+        Master._advance, "held = min(held, follower.matched)", "pass"),
+    one(2, "commits-before-own-sync",
+        Master._advance, "self._synced, inf", "self._log.last, inf"),
+    one(2, "slave-answers-before-sync",
+        Replica._on_append, "log.sync(now, partial(self._answer, node, answer))",
+        "log.sync(now, float); self._answer(node, answer, now)"),
 
-    _one(3, "leaver-uncounted-at-once",
-         Membership.counted, "in_sync = self.record.in_sync",
-         "in_sync = (self.proposal or self.record).in_sync"),
-    _one(3, "never-drops-a-slave",
-         Master._change_the_set, "if member not in self._lost", ""),
-    _one(3, "shrinks-below-minimum",
-         Master._change_the_set, "wanted.min_in_sync <=", ""),
-    _one(3, "small-set-takes-writes",
-         Master.obstacle, "len(record.in_sync) < wanted.min_in_sync", "False"),
-    _one(3, "refuses-after-logging",
-         serving.write, "else UNKNOWN", "else NOT_READY"),
+    one(3, "leaver-uncounted-at-once",
+        Membership.counted, "in_sync = self.record.in_sync",
+        "in_sync = (self.proposal or self.record).in_sync"),
+    one(3, "never-drops-a-slave",
+        Master._change_the_set, "if member not in self._lost", ""),
+    one(3, "shrinks-below-minimum",
+        Master._change_the_set, "wanted.min_in_sync <=", ""),
+    one(3, "small-set-takes-writes",
+        Master.obstacle, "len(record.in_sync) < wanted.min_in_sync", "False"),
+    one(3, "refuses-after-logging",
+        serving.write, "else UNKNOWN", "else NOT_READY"),
 
     Mutant(4, "joins-without-marker",
            Edit(Master._next_to_join, "and follower.keeps_up and follower.matched >= "
                 "self._marker.scn", "")),
-    _one(4, "joins-without-all-commits",
-         Master._change_the_set, "and self._matched(self._joining) >= self._log.committed", ""),
-    _one(4, "joiner-counted-late",
-         Membership.counted, "self.proposal.in_sync if self.proposal else ()", "()"),
-    _one(4, "timeout-settles-a-change",
-         Membership.retry, "self._effects.propose(self.proposal)",
-         "self.proposal = None if self._retry_at < now else "
-         "self._effects.propose(self.proposal) or self.proposal"),
+    one(4, "joins-without-all-commits",
+        Master._change_the_set, "and self._matched(self._joining) >= self._log.committed", ""),
+    one(4, "joiner-counted-late",
+        Membership.counted, "self.proposal.in_sync if self.proposal else ()", "()"),
+    one(4, "timeout-settles-a-change",
+        Membership.retry, "self._effects.propose(self.proposal)",
+        "self.proposal = None if self._retry_at < now else "
+        "self._effects.propose(self.proposal) or self.proposal"),
     Mutant(4, "two-changes-at-once",
            Edit(Master.review, "if membership.proposal is None:", "if True:"),
            Edit(Membership.propose, "if self.proposal is None:", "if self.proposal != record:")),
 
-    _one(5, "promotes-any-replica",
-         planner.plan, "for member in record.in_sync",
-         "for member in [Member(node, status.replicas[database][partition][0]) for node, status "
-         "in situation.reports.items() if partition in status.replicas[database]]"),
-    _one(5, "promotes-from-an-old-version",
-         Coordinator.propose, "if self.records[partition].version == record.version - 1:",
-         "if (now := self.records[partition]).generation < record.generation: "
-         "self._store(partition, structs.replace(record, version=now.version + 1))\n"
-         "        elif now.version == record.version - 1:"),
-    _one(5, "promotion-shrinks-the-set",
-         PartitionRecord.promoting, "master=member", "master=member, in_sync=(member,)"),
-    _one(5, "restart-keeps-generation",
-         Replica._seek_mastership, "generation_of(self.log.last) == record.generation", "False"),
+    one(5, "promotes-any-replica",
+        planner.plan, "for member in record.in_sync",
+        "for member in [Member(node, status.replicas[database][partition][0]) for node, status "
+        "in situation.reports.items() if partition in status.replicas[database]]"),
+    one(5, "promotes-from-an-old-version",
+        Coordinator.propose, "if self.records[partition].version == record.version - 1:",
+        "if (now := self.records[partition]).generation < record.generation: "
+        "self._store(partition, structs.replace(record, version=now.version + 1))\n"
+        "        elif now.version == record.version - 1:"),
+    one(5, "promotion-shrinks-the-set",
+        PartitionRecord.promoting, "master=member", "master=member, in_sync=(member,)"),
+    one(5, "restart-keeps-generation",
+        Replica._seek_mastership,
+        "record.generation in (generation_of(self.log.last), self._started_in)", "False"),
+    one(5, "restart-trusts-its-log",
+        Replica._seek_mastership, ", self._started_in)", ",)"),
     Mutant(5, "sequence-overflows",
            Edit(Master.obstacle, "or sequence_of(self._log.last) == LAST_SEQUENCE", "")),
 
-    _one(6, "generation-not-stored",
-         Log.sync, "LogWrite(generation,", "LogWrite(None,"),
-    _one(6, "obeys-a-lower-master",
-         Replica._on_append, "append.generation < log.generation", "False"),
-    _one(6, "obeys-its-lower-self",
-         Replica._seek_mastership, "or record.generation < self.log.generation", ""),
-    _one(6, "deposed-master-goes-on",
-         Replica._see, "self.stop()", "pass"),
-    _one(6, "deposed-master-says-done",
-         Master.end, "self._lease_until = -inf", "self._writes.release(inf)"),
-    _one(6, "acts-before-marker-is-synced",
-         Master.__init__, "log.sync(now, self._on_marker_synced)",
-         "log.sync(now, self._on_marker_synced); self._is_open = True; self.review(now)"),
+    one(6, "generation-not-stored",
+        Log.sync, "LogWrite(generation,", "LogWrite(None,"),
+    one(6, "obeys-a-lower-master",
+        Replica._on_append, "append.generation < log.generation", "False"),
+    one(6, "obeys-its-lower-self",
+        Replica._seek_mastership, "or record.generation < self.log.generation", ""),
+    one(6, "deposed-master-goes-on",
+        Replica._see, "self.stop()", "pass"),
+    one(6, "deposed-master-says-done",
+        Master.end, "self._lease_until = -inf", "self._writes.release(inf)"),
+    one(6, "acts-before-marker-is-synced",
+        Master.__init__, "log.sync(now, self._on_marker_synced)",
+        "log.sync(now, self._on_marker_synced); self._is_open = True; self.review(now)"),
 
-    _one(7, "accepts-without-previous",
-         Replica._on_append, "log.holds(append.previous)", "append.previous <= log.last"),
-    _one(7, "drops-entries-that-match",
-         Replica._accept, "not log.holds(entry.scn)", "entry.scn > log.committed"),
-    _one(7, "applies-unmatched-entries",
-         Replica._on_append, "min(append.committed, answer.scn)",
-         "min(append.committed, log.last)"),
+    one(7, "accepts-without-previous",
+        Replica._on_append, "log.holds(append.previous)", "append.previous <= log.last"),
+    one(7, "drops-entries-that-match",
+        Replica._accept, "not log.holds(entry.scn)", "entry.scn > log.committed"),
+    one(7, "applies-unmatched-entries",
+        Replica._on_append, "min(append.committed, answer.scn)",
+        "min(append.committed, log.last)"),
+    one(7, "reloads-at-any-mismatch",
+        Replica._on_append, "elif append.is_oldest:", "elif True:"),
+    one(7, "never-reloads",
+        Follower._send, "self._sent <= self._log.trimmed", "False"),
+    one(7, "feeds-across-the-gap",
+        Follower.feed, "self.probe(now) return if not", "self.probe(now)\n    elif not"),
+    one(7, "trims-unapplied-entries",
+        retention._trim, "[log.applied]", "[log.last]"),
 
-    _one(8, "reads-without-lease",
-         Master.is_readable, "now < self._lease_until and", ""),
-    _one(8, "reads-before-marker-commits",
-         Master.is_readable, "and self._log.committed >= self._marker.scn", ""),
-    _one(8, "reads-only-applied-rows",
-         HostedReplica.committed_row, "self.log.latest_committed(table, key) or", ""),
-    _one(8, "reads-uncommitted-rows",
-         Log.latest_committed, "scn <= self.committed", "True"),
-    _one(8, "lease-from-any-one-slave",
-         Master._advance, "min(confirmed_at, follower.confirmed_at)",
-         "max(confirmed_at if confirmed_at < inf else -inf, follower.confirmed_at)"),
-    _one(8, "lease-from-the-reply",
-         Follower.on_reply, "max(self.confirmed_at, reply.sent_at)", "now"),
-    _one(8, "no-quiet-period",
-         Replica._quiet_until, "0 if alone else timing.QUIET", "0"),
-    _one(8, "no-margin-for-drift",
-         Replica._quiet_until, "timing.QUIET", "timing.LEASE"),
-    _one(8, "restart-forgets-the-lease",
-         Replica.__init__, "self._accepted_at = now", "self._accepted_at = -1.0"),
+    one(8, "reads-without-lease",
+        Master.is_readable, "now < self._lease_until and", ""),
+    one(8, "reads-before-marker-commits",
+        Master.is_readable, "and self._log.committed >= self._marker.scn", ""),
+    one(8, "reads-only-applied-rows",
+        HostedReplica.committed_row, "self.log.latest_committed(table, key) or", ""),
+    one(8, "reads-uncommitted-rows",
+        Log.latest_committed, "scn <= self.committed", "True"),
+    one(8, "lease-from-any-one-slave",
+        Master._advance, "min(confirmed_at, follower.confirmed_at)",
+        "max(confirmed_at if confirmed_at < inf else -inf, follower.confirmed_at)"),
+    one(8, "lease-from-the-reply",
+        Follower.on_reply, "max(self.confirmed_at, reply.sent_at)", "now"),
+    one(8, "no-quiet-period",
+        Replica._quiet_until, "0 if alone else timing.QUIET", "0"),
+    one(8, "no-margin-for-drift",
+        Replica._quiet_until, "timing.QUIET", "timing.LEASE"),
+    one(8, "restart-forgets-the-lease",
+        Replica.__init__, "self._accepted_at = now", "self._accepted_at = -1.0"),
 
-    _one(9, "slave-reads-unchecked",
-         serving.read_as_slave, "replica.is_in_sync():",
-         "replica.is_in_sync(): checked(True)\n    elif False:"),
+    one(9, "slave-reads-unchecked",
+        serving.read_as_slave, "replica.is_in_sync():",
+        "replica.is_in_sync(): checked(True)\n    elif False:"),
     Mutant(9, "slave-reads-out-of-sync",
            Edit(serving.read_as_slave, "replica.is_in_sync()", "True"),
            Edit(Replica.may_read_as_slave, "self.me in confirmed.in_sync and", "")),
-    _one(9, "slave-reads-unsettled-key",
-         Replica.may_read_as_slave, "and self.log.is_settled(table, key)", ""),
+    one(9, "slave-reads-unsettled-key",
+        Replica.may_read_as_slave, "and self.log.is_settled(table, key)", ""),
 
-    _one(10, "refuses-without-lease",
-         Master.when_refusable, "self._refusals", "self._writes"),
-    _one(10, "refuses-before-commit",
-         Master.when_refusable, "self._log.last", "self._marker.scn"),
+    one(10, "refuses-without-lease",
+        Master.when_refusable, "self._refusals", "self._writes"),
+    one(10, "refuses-before-commit",
+        Master.when_refusable, "self._log.last", "self._marker.scn"),
 ]
 # fmt: on
 MUTANTS = {mutant.name: mutant for mutant in _ALL}
 
 STORIES = {
+    "restart-trusts-its-log": (
+        test_failover.test_a_master_on_an_older_copy_of_its_data_does_not_use_an_scn_again
+    ),
+    "acts-before-marker-is-synced": (
+        test_failover.test_a_master_sends_nothing_until_its_marker_is_on_its_own_disk
+    ),
     "generation-not-stored": (
         test_failover.test_a_slave_that_restarts_with_an_old_record_still_refuses_the_old_master
     ),
@@ -152,4 +164,3 @@ STORIES = {
     ),
 }
 """These do harm only in a moment that random runs all but never reach. A script gets there."""
-SEEDED = [name for name in MUTANTS if name not in STORIES]

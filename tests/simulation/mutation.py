@@ -2,12 +2,10 @@
 
 import inspect
 import re
-import sys
 import textwrap
 from collections.abc import Callable
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from unittest import mock
 
 
 @dataclass(frozen=True)
@@ -16,6 +14,7 @@ class Edit:
     old: str
     new: str
 
+    @contextmanager
     def patch(self):
         source = textwrap.dedent(inspect.getsource(self.function))
         # Any run of white space matches any other, so that formatting the source breaks nothing.
@@ -24,13 +23,16 @@ class Edit:
         if found != 1:
             raise LookupError(
                 f"{self.function.__qualname__} has {self.old!r} {found} times, not once. "
-                "Bring tests/simulation/mutants.py up to date."
+                "Bring its mutant in tests/simulation up to date."
             )
-        module, compiled = sys.modules[self.function.__module__], {}
-        exec(edited, vars(module), compiled)
-        *classes, name = self.function.__qualname__.split(".")
-        owner = getattr(module, classes[0]) if classes else module
-        return mock.patch.object(owner, name, compiled[name])
+        compiled, original = {}, self.function.__code__
+        exec(edited, self.function.__globals__, compiled)
+        # Swapping the code also reaches the modules that have imported the function by name.
+        self.function.__code__ = compiled[self.function.__name__].__code__
+        try:
+            yield
+        finally:
+            self.function.__code__ = original
 
 
 class Mutant:
@@ -43,3 +45,7 @@ class Mutant:
             for edit in self._edits:
                 patches.enter_context(edit.patch())
             yield
+
+
+def one(rule, name, function, old, new):
+    return Mutant(rule, name, Edit(function, old, new))

@@ -5,10 +5,13 @@ Real links are TCP connections, which keep order for as long as they last. These
 
 from collections import Counter
 
+from tests.simulation.checkers import Violation
 from tests.simulation.scheduler import OUTSIDE
 
 SILENCE_SECONDS = 2.0
 _LATEST_SECONDS = 3.0
+_MOST_AT_ONCE = 10_000
+"""More messages than this in one instant come from a loop that will never end."""
 
 
 class Network:
@@ -21,6 +24,7 @@ class Network:
         """By sender and receiver. Faults overlap, so each counts for itself."""
         self.suspicions = Counter()
         """By observer and peer: links that are taken for dead, and are not."""
+        self._instant, self._sent_at_once = 0.0, 0
 
     def delay(self):
         chance = self._chance()
@@ -35,6 +39,7 @@ class Network:
         return not (self.cuts.get((one, other)) or self.cuts.get((other, one)))
 
     def send(self, sender, receiver, partition, message):
+        self._require_an_end(sender)
         if self.cuts.get((sender, receiver)) or self.loses():
             self._world.trace(sender, "loses to", receiver, f"p{partition}", message)
             return
@@ -49,6 +54,15 @@ class Network:
                 if observer != peer and (process := nodes[observer].process):
                     delay = seconds * (0.8 + 0.4 * self._chance())
                     self._after(delay, process, self._review_link, process, nodes[peer])
+
+    def _require_an_end(self, sender):
+        now = self._world.scheduler.now
+        self._instant, self._sent_at_once = (
+            now,
+            self._sent_at_once + 1 if now == self._instant else 1,
+        )
+        if self._sent_at_once > _MOST_AT_ONCE:
+            raise Violation("liveness", f"{sender} sends without end")
 
     def _arrive(self, sender, receiver, partition, message):
         if process := self._world.nodes[receiver].process:

@@ -1,5 +1,6 @@
 """A machine, and the process that runs on it. Mirrors espresso.node.database and the view."""
 
+from tests.simulation import retention
 from tests.simulation.disk import Store, StoredReplica
 from tests.simulation.hosted import HostedReplica
 from tests.simulation.network import SILENCE_SECONDS
@@ -28,6 +29,8 @@ class Node:
     def start(self):
         self.process = Process(self._world, self)
         self.process.reconcile_all()
+        if self._world.scenario.retained_entries is not None:
+            retention.keep_trimming(self._world, self.process)
         self.show_life()
 
     def crash(self, *, silently):
@@ -70,6 +73,7 @@ class Process(Actor):
         self.records = list(world.coordinator.records)
         self.down = set()
         self.replicas = {}
+        self.loading = set()
         self._links = {}
         self._being_added = set()
         self._clock_start = world.random.uniform(0, 100)
@@ -117,6 +121,21 @@ class Process(Actor):
         for partition in range(len(self.records)):
             self._reconcile(partition)
 
+    def reload(self, partition):
+        def loaded(stored):
+            self.loading.remove(partition)
+            old = self.replicas.get(partition)
+            # It may have caught up after all, from a master with a longer log.
+            if stored and old and not old.replica.is_in_sync():
+                self._world.trace(self.name, "reloads", f"p{partition}", "at", stored.applied)
+                self._world.counts["reloads"] += 1
+                self.replicas.pop(partition).close()
+                self._store_new(stored)
+
+        if partition not in self.loading:
+            self.loading.add(partition)
+            retention.load(self._world, self, partition, loaded)
+
     def _on_peer_changed(self, peer):
         self._world.trace(self.name, "finds", peer, "down" if peer in self.down else "up")
         for hosted in self.replicas.values():
@@ -137,7 +156,10 @@ class Process(Actor):
             self._add(partition)
 
     def _add(self, partition):
-        stored = StoredReplica(partition, next(self._world.identities))
+        self._store_new(StoredReplica(partition, next(self._world.identities)))
+
+    def _store_new(self, stored):
+        partition = stored.partition
         self._being_added.add(partition)
 
         def store(stored):

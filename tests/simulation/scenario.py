@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+_RETAINED_ENTRIES = (None, 0, 3, None, None, None, 20)
+"""Seeds take these in turn."""
+
 
 @dataclass(frozen=True)
 class Scenario:
@@ -21,9 +24,11 @@ class Scenario:
     """The share of messages that are lost; as many again are late, and as many repeated."""
     coordinator_mishaps: float
     fetched_entries: int
+    retained_entries: int | None
+    """None if logs are never trimmed."""
 
     @staticmethod
-    def draw(random):
+    def draw(random, seed):
         choose = random.choice
         replicas = choose([1, 2, 2, 2, 3, 3, 3, 3])
         return Scenario(
@@ -43,4 +48,5 @@ class Scenario:
             mishaps=choose([0, 0, 0.003, 0.02]),
             coordinator_mishaps=choose([0, 0.05, 0.2]),
             fetched_entries=choose([2, 20, 500]),
+            retained_entries=_RETAINED_ENTRIES[seed % len(_RETAINED_ENTRIES)],
         )

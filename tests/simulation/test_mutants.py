@@ -3,15 +3,15 @@
 import pytest
 
 from tests.simulation.hunting import recorded
-from tests.simulation.mutants import MUTANTS, SEEDED, STORIES
-from tests.simulation.world import simulate
+from tests.simulation.mutants import STORIES
+from tests.simulation.simulators import MUTANTS, SEEDED, SIMULATORS, simulator_of
 
 ADVICE = "If the code has changed, find new seeds: .venv/bin/python -m tests.simulation hunt"
 
 
 @pytest.mark.parametrize("name", SEEDED)
 def test_a_checker_catches_the_mutant(name):
-    caught = recorded().get(name)
+    caught, simulate = recorded().get(name), simulator_of(name).simulate
     assert caught, ADVICE
     with MUTANTS[name].applied():
         assert simulate(caught["seed"]).broken == caught["breaks"], ADVICE
@@ -26,4 +26,5 @@ def test_a_story_catches_the_mutant(name):
 
 
 def test_the_simulator_has_a_mutant_for_every_rule():
-    assert {MUTANTS[name].rule for name in SEEDED} == set(range(1, 11))
+    mutants = SIMULATORS["replication"].mutants
+    assert {mutants[name].rule for name in SEEDED if name in mutants} == set(range(1, 11))

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.simulation import world
-from tests.simulation.faults import FAULTS, Faults
+from tests.simulation.faults import Faults
+from tests.simulation.simulators import SIMULATORS
 from tests.simulation.world import simulate
 
 ROOT = Path(__file__).parents[2]
@@ -30,13 +31,16 @@ def test_every_promise_holds(first):
         verdict = simulate(seed)
         assert not verdict.broken, str(verdict)
         totals.update(verdict.counts)
-    expected = [*OUTCOMES, "generations", "handovers", *(kind.__name__ for kind in FAULTS)]
+    expected = [*OUTCOMES, *SIMULATORS["replication"].headline, *SIMULATORS["replication"].faults]
     assert [name for name in expected if totals[name] < 5] == []
 
 
-def test_a_seed_replays_exactly_in_any_process():
+@pytest.mark.parametrize("name", SIMULATORS)
+def test_a_seed_replays_exactly_in_any_process(name):
+    simulate = SIMULATORS[name].simulate
+
     def traces(hash_seed, seeds):
-        script = f"from {world.__name__} import simulate\nfor s in {seeds}: simulate(s, print)"
+        script = f"from {simulate.__module__} import simulate\nfor s in {seeds}: simulate(s, print)"
         environment = os.environ | {"PYTHONHASHSEED": hash_seed}
         command = [sys.executable, "-c", script]
         return subprocess.check_output(command, cwd=ROOT, env=environment, text=True).splitlines()
@@ -44,15 +48,17 @@ def test_a_seed_replays_exactly_in_any_process():
     here = []
     for seed in range(10):
         simulate(seed, here.append)
-    assert len(here) > 10_000
+    assert len(here) > 2000
     assert traces("1", range(10)) == here
     # Nor does a seed depend on those that ran before it.
     later = traces("2", range(5, 10))
-    assert len(later) > 5000
+    assert len(later) > 1000
     assert later == here[-len(later) :]
 
 
-def test_tracing_changes_nothing():
+@pytest.mark.parametrize("name", SIMULATORS)
+def test_tracing_changes_nothing(name):
+    simulate = SIMULATORS[name].simulate
     assert simulate(3, lambda line: None) == simulate(3)
 
 
@@ -60,7 +66,7 @@ def test_a_run_without_faults_fails_and_names_its_seed(monkeypatch):
     monkeypatch.setattr(Faults, "start", lambda self: None)
     verdict = str(simulate(7))
     assert "and 0 faults" in verdict
-    assert "make simulate SEED=7" in verdict
+    assert "make simulate SEED=7 ONLY=replication" in verdict
 
 
 def test_a_run_without_commits_fails(monkeypatch):

@@ -1,8 +1,6 @@
 """One run: a cluster, its clients and its faults, from a seed to a verdict."""
 
-import traceback
 from collections import Counter
-from dataclasses import dataclass
 from itertools import count
 from random import Random
 
@@ -17,44 +15,26 @@ from tests.simulation.node import Node
 from tests.simulation.scenario import Scenario
 from tests.simulation.scheduler import Scheduler
 from tests.simulation.tracing import describe
+from tests.simulation.verdicts import judge
 
 LEAST_COMMITS, LEAST_FAULTS = 100, 5
-CRASH = "crash"
-"""Stands for the broken promise when the code under test raises."""
 _LONGEST_SECONDS = 120.0
 
 
-@dataclass(frozen=True)
-class Verdict:
-    seed: int
-    counts: Counter
-    broken: str | None = None
-    detail: str = ""
-
-    def __str__(self):
-        return f"Seed {self.seed} fails. {self.detail}\nTo replay: make simulate SEED={self.seed}"
-
-
 def simulate(seed, write_line=None):
-    world = World(seed, write_line)
-    try:
-        world.run()
-    except Violation as violation:
-        detail = f"At {world.scheduler.now:.4f} s, {violation}"
-        return Verdict(seed, world.counts, violation.promise, detail)
-    except Exception:
-        return Verdict(seed, world.counts, CRASH, traceback.format_exc())
-    return Verdict(seed, world.counts)
+    return judge(seed, World(seed, write_line), "replication")
 
 
 class World:
     def __init__(self, seed, write_line):
         self._write_line = write_line
         self.random = Random(seed)
-        self.scenario = scenario = Scenario.draw(self.random)
+        self.scenario = scenario = Scenario.draw(self.random, seed)
         self.scheduler = Scheduler()
         self.counts = Counter()
         self.identities, self.request_numbers = count(1), count(1)
+        self.backups = {}
+        """By partition, the newest."""
         self.machines = [
             Node(self, name, f"zone{index % scenario.zones}" if scenario.zones else "")
             for index, name in enumerate("ABCDE"[: scenario.nodes])

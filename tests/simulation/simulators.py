@@ -1,0 +1,38 @@
+"""The simulators, as the commands and the tests see them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tests.simulation import faults, mutants, world
+from tests.simulation.datacenters import faults as link_faults
+from tests.simulation.datacenters import mutants as link_mutants
+from tests.simulation.datacenters import world as link_world
+
+
+class Simulator(NamedTuple):
+    simulate: Callable
+    headline: list
+    faults: list
+    mutants: dict
+
+
+SIMULATORS = {
+    "replication": Simulator(
+        world.simulate,
+        ["commits", "faults", "generations", "handovers", "trims", "reloads"],
+        [kind.__name__ for kind in faults.FAULTS],
+        mutants.MUTANTS,
+    ),
+    "datacenters": Simulator(
+        link_world.simulate,
+        ["writes", "faults", "conflicts", "batches"],
+        [kind.__name__ for kind in link_faults.FAULTS],
+        link_mutants.MUTANTS,
+    ),
+}
+MUTANTS = mutants.MUTANTS | link_mutants.MUTANTS
+SEEDED = [name for name in MUTANTS if name not in mutants.STORIES]
+
+
+def simulator_of(mutant):
+    return next(simulator for simulator in SIMULATORS.values() if mutant in simulator.mutants)
