@@ -20,6 +20,10 @@ from tests.simulation.node import Process
 _ALL = [
     one(1, "wiped-replica-keeps-its-id",
         Process._add, "next(self._world.identities)", "1"),
+    one(1, "discards-on-an-old-record",
+        Process._discard_once_confirmed,
+        "self._world.coordinator.confirm(self, hosted.partition, record, checked)",
+        "checked(True)"),
     one(1, "planner-goes-by-node-name",
         planner.Situation.is_present, "and held[0] == member.replica", ""),
 

@@ -9,7 +9,7 @@ from tests.simulation.scheduler import Actor
 _DRIFT = 0.047
 """The fastest clock then runs 9.9% ahead of the slowest: just inside the lease's margin."""
 _EPOCH_SECONDS = 1_800_000_000
-_DIAL_SECONDS = 0.02
+_DIAL_SECONDS, _RECHECK_SECONDS = 0.02, 0.5
 
 
 class Node:
@@ -74,6 +74,7 @@ class Process(Actor):
         self.down = set()
         self.replicas = {}
         self.loading = set()
+        self._unneeded = set()
         self._links = {}
         self._being_added = set()
         self._clock_start = world.random.uniform(0, 100)
@@ -147,12 +148,10 @@ class Process(Actor):
         if stored := self._stored.pop(partition, None):
             self.replicas[partition] = HostedReplica(self._world, self, stored, record, wanted)
         if hosted := self.replicas.get(partition):
-            is_old_news = record.generation < hosted.log.generation
-            if is_old_news or wanted.keeps(hosted.replica.me, record):
-                hosted.replica.on_record(record, wanted, self.now())
-                return
-            self._discard(hosted)
-        if self.name in wanted.nodes and partition not in self._being_added:
+            hosted.replica.on_record(record, wanted, self.now())
+            if hosted not in self._unneeded:
+                self._discard_once_confirmed(hosted)
+        elif self.name in wanted.nodes and partition not in self._being_added:
             self._add(partition)
 
     def _add(self, partition):
@@ -172,6 +171,24 @@ class Process(Actor):
             self._reconcile(partition)
 
         self.store.submit(store, stored, added)
+
+    def _is_unneeded(self, hosted):
+        replica, wanted = hosted.replica, self.database.wanted(hosted.partition)
+        return not hosted.is_closed and not wanted.keeps(replica.me, replica.record)
+
+    def _discard_once_confirmed(self, hosted):
+        """Never on the word of the view alone: by now this may be the last in-sync copy."""
+        record = hosted.replica.record
+
+        def checked(is_latest):
+            if is_latest and hosted.replica.record is record and self._is_unneeded(hosted):
+                self._discard(hosted)
+
+        self._unneeded.discard(hosted)
+        if self._is_unneeded(hosted):
+            self._unneeded.add(hosted)
+            self._world.coordinator.confirm(self, hosted.partition, record, checked)
+            self._scheduler.after(_RECHECK_SECONDS, self, self._discard_once_confirmed, hosted)
 
     def _discard(self, hosted):
         self._world.trace(self.name, "discards", f"p{hosted.partition}", hosted.replica.me)
