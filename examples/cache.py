@@ -14,7 +14,15 @@ import time
 from contextlib import suppress
 
 from databus import Consumer
-from espresso import Client, DatabaseNotFound, HistoryGone, TableNotFound, Unavailable
+from espresso import (
+    BadRequest,
+    Client,
+    DatabaseNotFound,
+    EspressoError,
+    HistoryGone,
+    TableNotFound,
+    Unavailable,
+)
 
 
 class Cache:
@@ -77,16 +85,27 @@ class Cache:
 
 async def main(database, table):
     url = os.environ.get("ESPRESSO_URL", "http://127.0.0.1:7400")
-    async with Client(url) as client, asyncio.TaskGroup() as tasks:
+    token = os.environ.get("ESPRESSO_TOKEN")
+    async with Client(url, token=token) as client, asyncio.TaskGroup() as tasks:
+        await client.table(database, table).definition()  # Fails now, not at the first key.
         cache = Cache(client, database, table)
         invalidating = tasks.create_task(cache.invalidate_forever())
         while line := await asyncio.to_thread(sys.stdin.readline):
-            document = await cache.get(tuple(json.loads(line)))
-            print(json.dumps(document), f"(misses: {cache.misses})", flush=True)
+            try:
+                key = json.loads(line)
+                document = await cache.get(tuple(key) if isinstance(key, list) else (key,))
+            except (ValueError, TypeError, BadRequest) as error:
+                print(f'Type a key as JSON, such as ["bob", 1]: {error}', file=sys.stderr)
+            else:
+                print(json.dumps(document), f"(misses: {cache.misses})", flush=True)
         invalidating.cancel()
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit(__doc__)
-    asyncio.run(main(*sys.argv[1:]))
+    try:
+        with suppress(KeyboardInterrupt):
+            asyncio.run(main(*sys.argv[1:]))
+    except* EspressoError as errors:
+        sys.exit(str(errors.exceptions[0]))

@@ -12,12 +12,13 @@ import json
 import os
 import sqlite3
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 
 from msgspec.structs import astuple
 
 from databus import Consumer, Mark, SnapshotBegin, SnapshotRows, TableDropped, Transaction
-from espresso import Client
+from espresso import Client, EspressoError
 
 SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -30,9 +31,13 @@ CREATE TRIGGER IF NOT EXISTS forget AFTER DELETE ON documents
 
 
 async def follow(database, table, field, path):
-    with closing(sqlite3.connect(path, timeout=60)) as index:
-        index.executescript(SCHEMA)
-        async with Client(os.environ.get("ESPRESSO_URL", "http://127.0.0.1:7400")) as client:
+    url = os.environ.get("ESPRESSO_URL", "http://127.0.0.1:7400")
+    async with Client(url, token=os.environ.get("ESPRESSO_TOKEN")) as client:
+        schema = (await client.table(database, table).definition()).schema
+        if field not in (fields := [one["name"] for one in schema["fields"]]):
+            sys.exit(f"'{table}' has no field '{field}'. Choose among {', '.join(fields)}.")
+        with closing(sqlite3.connect(path, timeout=60)) as index:
+            index.executescript(SCHEMA)
             group = f"search-{table}"
             async for batch in Consumer(
                 client, database, group=group, tables=table, bootstrap=True
@@ -84,12 +89,24 @@ def search(path, *words):
         return [key for (key,) in found]
 
 
-if __name__ == "__main__":
-    match sys.argv[1:]:
+def main(arguments):
+    match arguments:
         case ["follow", database, table, field, path]:
             asyncio.run(follow(database, table, field, path))
         case ["search", path, *words] if words:
+            if not Path(path).exists():
+                sys.exit(f"There is no index at {path}. Make it with `follow` first.")
             for key in search(path, *words):
                 print(key)
         case _:
             sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    try:
+        with suppress(KeyboardInterrupt):
+            main(sys.argv[1:])
+    except EspressoError as error:
+        sys.exit(error.detail)
+    except sqlite3.Error as error:
+        sys.exit(f"Cannot use the index: {error}.")

@@ -2,6 +2,8 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from examples import search_index
 from tests.groups.helpers import (
     eventually,
@@ -36,6 +38,15 @@ async def test_two_members_keep_one_index_through_a_kill(server, client, http, d
     assert subprocess.check_output([*PROGRAM, "search", path, "tea", "green"]) == b'["box1", 1]\n'  # noqa: ASYNC221
     assert len(search_index.search(path, "tea")) == 41
     assert search_index.search(path, 'tea" OR "coffee') == []
+
+
+async def test_a_mistake_ends_in_one_line(server, db, tmp_path, monkeypatch):
+    monkeypatch.setenv("ESPRESSO_URL", server.url)
+    path = tmp_path / "index.sqlite"
+    with pytest.raises(SystemExit, match="no field 'subjetc'"):
+        await search_index.follow(db, "messages", "subjetc", path)
+    with pytest.raises(SystemExit, match="no index at"):
+        search_index.main(["search", path, "tea"])
 
 
 async def test_a_snapshot_removes_what_was_deleted_meanwhile(forgetful, tmp_path):
