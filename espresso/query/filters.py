@@ -116,16 +116,33 @@ class Filter:
 def _parse_clause(table: Table, text: str) -> _Clause:
     match = _CLAUSE.fullmatch(text)
     if match is None and text.endswith(IS_NULL):
-        path = FieldPath(table.schemas.latest, text.removesuffix(IS_NULL))
-        return _Clause(path, [_range("=", NULL)])
+        name = text.removesuffix(IS_NULL)
+        _refuse_slips(name, IS_NULL, "")
+        return _Clause(FieldPath(table.schemas.latest, name), [_range("=", NULL)])
     if match is None:
         raise InvalidQuery(
             f"'where' takes a field, one of = < <= > >=, and a value, not {show(text)}."
         )
     name, operator, literal = match.groups()
+    _refuse_slips(name, operator, literal)
     path = FieldPath(table.schemas.latest, name)
     terms = path.literal_terms(literal, is_bound=operator != "=")
     return _Clause(path, [_range(operator, term) for term in terms])
+
+
+def _refuse_slips(name: str, operator: str, literal: str) -> None:
+    """Read literally, these could name a map's key or a text that nobody meant."""
+    if name.endswith("!") and operator == "=":
+        raise InvalidQuery("There is no != in 'where'. Ask twice, with < and with >.")
+    if literal.startswith("="):
+        meant = name.strip() + operator + literal.lstrip("= ")
+        raise InvalidQuery(
+            f"There is no {operator}= in 'where'. Write {show(meant)}, or put text that starts "
+            "with = in double quotes."
+        )
+    if name != name.strip():
+        meant = name.strip() + operator + literal.strip()
+        raise InvalidQuery(f"'where' takes no spaces around its field. Write {show(meant)}.")
 
 
 def _range(operator: str, term: str) -> TermRange:
