@@ -15,7 +15,7 @@ from espresso.cluster.records import Seed
 from espresso.model.errors import BackupDamaged, NotFound
 from espresso.model.names import require_name
 from espresso.storage import archive
-from espresso.storage.location import Location
+from espresso.storage.location import SUCCESS, Location
 from espresso.worker import Worker
 
 
@@ -109,6 +109,12 @@ def _newest_incarnation(location: Location, name: str, before: datetime | None) 
         for partition in location.names(f"{root}/{id}")
         if (ids := _ids_before(location, f"{root}/{id}/{partition}", before))
     ]
+    if not newest and _has_only_snapshots(location, name):
+        raise NotFound(
+            f"There is no backup of '{name}' in {location.shown}: its Avro snapshots are not "
+            "backups. Those are in a cluster's --backups location, by default the folder 'backups' "
+            "in its data folder. Restore from there, or load the files with `espresso import`."
+        )
     if not newest:
         known = ", ".join(location.names(archive.ROOT)) or "none"
         raise NotFound(
@@ -116,3 +122,11 @@ def _newest_incarnation(location: Location, name: str, before: datetime | None) 
             f"The databases with backups there are: {known:.300}."
         )
     return max(newest)[1]
+
+
+def _has_only_snapshots(location: Location, name: str) -> bool:
+    """Whether this is what `snapshot --to` made, or a database's or a snapshot's folder in it."""
+    names = location.names("")
+    return archive.ROOT not in names and (
+        SUCCESS in names or any(map(archive.time_of, [*names, *location.names(name)]))
+    )

@@ -50,6 +50,9 @@ async def test_before_and_from_choose_the_backups(espresso, http, db, location, 
     assert await table_of(http, f"{db}_old") == older
 
     assert "no backup of" in espresso.refusal("restore", db, f"--as={db}_new")
+    shutil.copytree(location / db, tmp_path / "avro" / db)
+    snapshots = {"database": db, "as": f"{db}_new", "from": str(tmp_path / "avro")}
+    assert "are not backups" in (await http.post("/_restore", snapshots)).json["detail"]
     assert "not a time" in espresso("restore", db, "--as=x", "--before=noon", status=2).stderr
     asked = {"database": db, "as": f"{db}_new", "from": str(tmp_path / "moved")}
     too_early = {**asked, "before": "2001-01-01T00:00:00Z"}
