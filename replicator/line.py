@@ -14,6 +14,7 @@ from msgspec import DecodeError, Struct, json
 
 from espresso.cluster.records import LinkRecord
 from espresso.concurrency import Signal
+from espresso.dialling import why_unanswered
 from espresso.model import limits
 from espresso.model.errors import EspressoError, Refused, Unavailable
 from replicator import protocol
@@ -83,7 +84,7 @@ class Line:
             failure: EspressoError = (
                 TimedOut(f"{url} did not answer in time.")
                 if isinstance(error, TimeoutError)
-                else Unavailable(f"Cannot reach {url}: {str(error) or type(error).__name__}.")
+                else Unavailable(f"Cannot reach {url}: {why_unanswered(url, error)}.")
             )
             call.outcome = Outcome.FAILURE
         else:

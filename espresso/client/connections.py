@@ -1,7 +1,6 @@
 """Single HTTP exchanges. Each is sent at most once, and a failure says whether it was sent."""
 
 import io
-import os
 from functools import cached_property
 from pathlib import Path
 
@@ -9,11 +8,13 @@ import aiohttp
 from yarl import URL
 
 from espresso.client.messages import Answer, Request
+from espresso.dialling import why_unanswered
 from espresso.model import limits, tls
 from espresso.model.errors import SetupError
 
 _CONNECT_SECONDS = 3.0
 _CONNECTIONS_PER_NODE = 128
+_HEALTH = Request("GET", "/_health")
 
 
 class NoAnswer(Exception):
@@ -50,7 +51,7 @@ class Connections:
 
     async def ask_health(self, url: str) -> Answer:
         """Goes without the token, since it is not yet known who listens there."""
-        return await _exchange(self._unpooled, url, Request("GET", "/_health"), {})
+        return await _exchange(self._unpooled, url, _HEALTH, {})
 
     async def close(self) -> None:
         for session in self._sessions:
@@ -98,13 +99,15 @@ async def _exchange(
             return Answer(response, b"")
         return Answer(response, await response.read())
     except aiohttp.ClientConnectorError as error:
-        raise NoAnswer(url, _why_not_connected(error), was_sent=False) from error
+        raise NoAnswer(url, why_unanswered(url, error), was_sent=False) from error
     except aiohttp.ConnectionTimeoutError as error:
         raise NoAnswer(url, "connecting timed out", was_sent=False) from error
     except aiohttp.ClientResponseError as error:
         raise NoAnswer(url, "the answer is not HTTP") from error
     except (aiohttp.ClientError, _Disconnected) as error:
-        raise NoAnswer(url, "the connection was lost") from error
+        # Past its health check, a node's URL is known to have the right scheme.
+        cause = why_unanswered(url, error) if request is _HEALTH else "the connection was lost"
+        raise NoAnswer(url, cause) from error
 
 
 class _Disconnected(Exception):
@@ -121,14 +124,6 @@ async def _without_resend(
         raise
     except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
         raise _Disconnected from error
-
-
-def _why_not_connected(error: aiohttp.ClientConnectorError) -> str:
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return "the host name is unknown"
-    if isinstance(error, aiohttp.ClientSSLError):
-        return f"TLS failed, {error.os_error.strerror}"
-    return os.strerror(error.errno).lower() if error.errno else "could not connect"
 
 
 def _not_a_url(text: str) -> SetupError:

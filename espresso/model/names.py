@@ -5,8 +5,9 @@ import re
 from espresso.model.errors import BadRequest
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
+_HOST_NAME = r"(?![\w.-]{254})[\w-]{1,63}(\.[\w-]{1,63})*\.?"
 _BASE_URL = re.compile(
-    r"https?://(\[[0-9a-fA-F:]+\]|[\w.-]{1,253})(:[0-9]{1,5})?(/[\w.~-]+){0,8}/?", re.ASCII
+    rf"https?://(\[[0-9a-fA-F:]+\]|{_HOST_NAME})(:[0-9]{{1,5}})?(/[\w.~-]+){{0,8}}/?", re.ASCII
 )
 
 

@@ -14,6 +14,7 @@ import aiohttp
 from msgspec import Raw, msgpack
 
 from espresso.concurrency import wait
+from espresso.dialling import why_unanswered
 from espresso.model import limits
 from espresso.model.backoff import backoff
 from espresso.model.errors import EspressoError, NotReady
@@ -151,6 +152,8 @@ class Link:
         if is_up:
             _log.info("Connected to %s", self.node)
         elif self._is_up or isinstance(cause, _MISCONFIGURED):
-            _log.warning("Cannot reach %s at %s: %s", self.node, self.url, cause)
+            is_raw = isinstance(cause, aiohttp.ClientConnectorError)
+            why = why_unanswered(self.url, cause) if cause and is_raw else cause
+            _log.warning("Cannot reach %s at %s: %s", self.node, self.url, why)
         self._is_up = is_up
         self._report(self.node, is_up)

@@ -29,6 +29,9 @@ async def test_a_url_that_is_no_espresso_node(world, east, west):
     await link.held_up_by("answered 400")
     link.way.fault = welcome_page
     await link.held_up_by("answered 200. Check that the link's URL")
+    link.way.fault = not_found
+    await link.held_up_by("answered 404")
+    assert len([line for line in link.logged("held up") if "answered 404" in line]) == 1
     await link.change(urls=[west.server.url])
     assert len(await world.assert_convergent(east, west)) == 1
 
@@ -99,6 +102,7 @@ async def test_bad_settings_are_refused_by_name(world, east, west):
     for settings, status, named in [
         ({"databases": [world.db]}, 400, "urls"),
         (good | {"urls": ["west"]}, 400, "west"),
+        (good | {"urls": ["http://127.0..1:7400"]}, 400, "127.0..1"),
         (good | {"databases": ["absent"]}, 404, "absent"),
         (good | {"breaker": {"failure": 1}}, 400, "failure_rate"),
         (good | {"breaker": {"open_seconds": 31}}, 400, "max_open_seconds"),
