@@ -25,6 +25,7 @@ from espresso.router.responses import problem
 _SHUTDOWN_SECONDS = 3.0
 _URL_BYTES = 64 * limits.KIB
 """Has room for a cursor of 1,024 partitions."""
+_SECRET_CHARACTERS = 16
 _OPEN_FILES = 65_536
 _BACKLOG = 4096
 _ACCEPTED_AT_ONCE = 128
@@ -42,6 +43,12 @@ def listen(settings: Settings) -> socket.socket:
                 f"ESPRESSO_TOKEN) an admin secret, or stay on loopback with "
                 f"--listen 127.0.0.1:{address.port}."
             )
+        if len(settings.token) < _SECRET_CHARACTERS:
+            _log.warning(
+                "The admin secret has under %d characters, so it may be guessed. "
+                "Make one with `openssl rand -hex 16`",
+                _SECRET_CHARACTERS,
+            )
         if settings.tls_cert is None:
             _log.warning("Without --tls-cert, tokens and data cross the network in the clear")
     _allow_many_connections()
@@ -50,8 +57,9 @@ def listen(settings: Settings) -> socket.socket:
         return socket.create_server((address.host, address.port), family=family, backlog=_BACKLOG)
     except OSError as error:
         cause = "the port is in use" if error.errno == errno.EADDRINUSE else error.strerror
+        flag = "--port" if settings.supervised else "--listen"
         raise SetupError(
-            f"Cannot listen on {address}: {cause}. Stop what is using it, or choose another port."
+            f"Cannot listen on {address}: {cause}. Stop what is using it, or give another {flag}."
         ) from error
 
 

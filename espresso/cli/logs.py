@@ -20,6 +20,10 @@ class _Text(logging.Formatter):
 
 
 class _Json(logging.Formatter):
+    def __init__(self, node: str | None) -> None:
+        super().__init__()
+        self._node = node
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC),
@@ -27,6 +31,8 @@ class _Json(logging.Formatter):
             "logger": record.name,
             "message": _encodable(record.getMessage()),
         }
+        if self._node:
+            line["node"] = self._node
         if record.exc_info:
             line["exception"] = _encodable(self.formatException(record.exc_info))
         return json.encode(line).decode()
@@ -36,10 +42,12 @@ def _encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def start_logging(format: str, level: str) -> None:
+def start_logging(format: str, level: str, node: str | None = None) -> None:
+    """`node` is for a log that several nodes share."""
+    prefix = f"{node}: " if node else ""
     handler = logging.StreamHandler()
     handler.setFormatter(
-        _Json() if format == "json" else _Text("%(asctime)s %(levelname)s %(message)s")
+        _Json(node) if format == "json" else _Text(f"%(asctime)s %(levelname)s {prefix}%(message)s")
     )
     # Libraries stay at warnings: their debug lines can hold headers, and so secrets.
     logging.basicConfig(level=logging.WARNING, handlers=[handler])

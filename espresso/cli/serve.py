@@ -1,6 +1,7 @@
 """`espresso serve`."""
 
 import asyncio
+import logging
 import re
 import signal
 import sys
@@ -146,7 +147,8 @@ def tuning_options(command: Any) -> Any:
 )
 @tuning_options
 @click.option("--supervised", is_flag=True, hidden=True)
-def serve(**options: Any) -> None:
+@click.option("--log-as", hidden=True)
+def serve(log_as: str | None, **options: Any) -> None:
     """Run one node. With no coordinator, it is a whole cluster."""
     settings = Settings(**options)
     if settings.zookeeper and settings.coordinator:
@@ -157,7 +159,7 @@ def serve(**options: Any) -> None:
         raise click.UsageError("--zookeeper-auth needs --zookeeper.")
     if bool(settings.tls_cert) != bool(settings.tls_key):
         raise click.UsageError("Give both --tls-cert and --tls-key.")
-    start_logging(settings.log_format, settings.log_level)
+    start_logging(settings.log_format, settings.log_level, log_as)
     # A busy event loop would otherwise keep the GIL from SQLite's threads almost without end.
     sys.setswitchinterval(0.0002)
     uvloop.run(_serve(settings))
@@ -180,6 +182,8 @@ async def _serve(settings: Settings) -> None:
 
         def on_input_closed() -> None:
             loop.remove_reader(sys.stdin)
+            # The other nodes are stopping too, so it is no news that they are out of reach.
+            logging.getLogger("espresso.transport.link").setLevel(logging.ERROR)
             stopping.with_the_whole_cluster = True
             stopping.set()
 

@@ -126,14 +126,15 @@ def _cluster(
         shared["datacenter"] = datacenter
         shared["backups"] = tuning["backups"] and f"{tuning['backups']}/{datacenter}"
     children = []
-    for index in range(nodes or 1 + len(list(data.glob("node-*/node.json")))):
+    size = nodes or 1 + len(list(data.glob("node-*/node.json")))
+    for index in range(size):
         name, listen = f"node-{index + 1}", f"127.0.0.1:{next(ports)}"
         # The first node has the folder itself, so `serve --data` opens what `up --data` made.
         folder = data / name if index else data
-        flags = _flags({"node": name, "listen": listen, "data": folder} | shared)
-        children.append(
-            _Child(f"{datacenter} {name}".strip(), f"{scheme}://{listen}", folder, flags, token)
-        )
+        label = f"{datacenter} {name}".strip()
+        log_as = label if datacenter or size > 1 else None
+        flags = _flags({"node": name, "listen": listen, "data": folder, "log_as": log_as} | shared)
+        children.append(_Child(label, f"{scheme}://{listen}", folder, flags, token))
     return children if nodes else [child for child in children if not child.is_removed] or children
 
 

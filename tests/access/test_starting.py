@@ -30,9 +30,10 @@ async def test_listening_beyond_loopback_is_refused_without_a_secret(isolated, t
 
 
 def test_with_a_secret_it_is_allowed_but_warned_of_without_tls(isolated, tmp_path):
-    flags = "--listen=0.0.0.0:7400", f"--token={SECRET}"
+    flags = "--listen=0.0.0.0:7400", "--token=short"
     with Server(tmp_path / "data", *flags, prefix=isolated) as server:
         assert "in the clear" in server.log
+        assert server.log.count("under 16 characters") == 1
 
 
 async def test_a_server_without_a_secret_mints_no_token(http):
@@ -54,10 +55,10 @@ async def test_up_links_its_datacenters_with_tokens_and_stores_no_secret(tmp_pat
         return (await west.get(f"/{db}/messages/bob/1")).status == 200
 
     async with AsyncExitStack() as stack:
-        port = reserve_ports(stack, 2)
+        port, log = reserve_ports(stack, 2), stack.enter_context((tmp_path / "log").open("w"))
         flags = f"--data={tmp_path}", f"--port={port}", "--datacenters=east,west"
         up = await asyncio.create_subprocess_exec(
-            *ESPRESSO, "up", *flags, f"--token={SECRET}", stdout=subprocess.PIPE
+            *ESPRESSO, "up", *flags, f"--token={SECRET}", stdout=subprocess.PIPE, stderr=log
         )
         stack.push_async_callback(up.wait)
         stack.callback(up.terminate)
@@ -67,4 +68,5 @@ async def test_up_links_its_datacenters_with_tokens_and_stores_no_secret(tmp_pat
         db = await east.create_database(partitions=1)
         await east.put(f"/{db}/messages/bob/1", {})
         await until(has_arrived, PATIENCE)
+    assert " east node-1: " in (tmp_path / "log").read_text()
     assert SECRET.encode() not in stored_under(tmp_path)
