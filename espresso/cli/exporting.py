@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import secrets
 import shutil
 import sys
@@ -20,6 +21,11 @@ from espresso.model.errors import InvalidDocument, SetupError
 from espresso.schema import Schema, write_container
 
 _DOCUMENTS_PER_WRITE = 20
+_OTHER_FORMATS = re.compile(
+    r"\.(csv|tsv|xlsx?|ods|parquet|orc|arrow|feather|xml|html?|ya?ml|toml|sql|sqlite3?|db|bson"
+    r"|msgpack|pdf|zip|tar|tgz|bz2|xz|zst|lz4|7z)(\.gz)?$",
+    re.IGNORECASE,
+)
 
 _Write = Callable[[list[Item]], object]
 
@@ -36,6 +42,11 @@ async def export(client: Client, database: str, table: str, file: str, as_json: 
     FILE gets JSON Lines, or Avro if it is named *.avro; a further .gz compresses it.
     Without FILE they go to standard output.
     """
+    if other := _OTHER_FORMATS.search(file):
+        raise click.UsageError(
+            f"Export does not write .{other[1]} files. It writes JSON Lines (.jsonl) and Avro "
+            "(.avro), and a further .gz compresses either."
+        )
     is_printed = file == "-" or _is_standard_output(Path(file))
     if is_printed and as_json:
         raise click.UsageError("--json reports on standard output, so name a FILE to export to.")

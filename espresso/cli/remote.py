@@ -11,7 +11,7 @@ import click
 
 from espresso.cli.serve import option, tls_ca_option
 from espresso.client.client import DEFAULT_URL, Client
-from espresso.model.errors import SetupError
+from espresso.model.errors import SetupError, Unauthorized
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
 _url_option = option("--url", default=DEFAULT_URL, help="One node, or several with commas.")
@@ -35,6 +35,9 @@ def with_client(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
             asyncio.run(connected())
         except asyncio.CancelledError:
             raise click.Abort from None
+        except Unauthorized as error:
+            cause = error.detail if token else "This server needs a token."
+            raise Unauthorized(f"{cause} Give one with --token or ESPRESSO_TOKEN.") from error
         except BrokenPipeError:
             raise  # click ends quietly.
         except OSError as error:

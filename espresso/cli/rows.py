@@ -57,7 +57,8 @@ def _json_rows(head: bytes, stream: BinaryIO) -> Iterator[Row]:
     spans_lines = _SPANS_LINES.match(head)
     if b"\x00" in head or (head.strip() and not spans_lines and b"{" not in head):
         raise InvalidDocument(
-            "The file is not JSON Lines or a JSON array in UTF-8, nor Avro. Save it as one of them."
+            "The file is not JSON Lines or a JSON array in UTF-8, nor Avro. Only those are read, "
+            "plain or gzipped: convert CSV or UTF-16, and unpack a zip file."
         )
     # Bytes that are not UTF-8 pass through, to be refused with the row that has them.
     text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")

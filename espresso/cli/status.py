@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import compress, groupby
@@ -16,6 +17,7 @@ from rich.text import Text
 from espresso.cli.remote import json_option, with_client
 from espresso.cli.terminal import counted, print_json, printable
 from espresso.client import Client, Cluster, NodeState, PartitionState
+from espresso.model.errors import Forbidden
 from espresso.model.scn import describe_scn
 
 _LISTED_PARTITIONS = 24
@@ -51,15 +53,18 @@ class Backups(msgspec.Struct, frozen=True):
 @with_client
 async def status(client: Client, database: str | None, lists_all: bool, as_json: bool) -> None:
     """Show what is wrong, the nodes, the links, and the partitions of one database or of all."""
-    state = await client.request("GET", "/_cluster") | await client.request("GET", "/_links")
-    if database is not None:
+    if database is None:
+        state = await client.request("GET", "/_cluster") | await client.request("GET", "/_links")
+    else:
         await client.schemas.database(database)
-        state["databases"] = {k: v for k, v in state["databases"].items() if k == database}
-        state["links"] = [link for link in state["links"] if {database, "*"} & {*link["databases"]}]
+        state = await client.request("GET", f"/_cluster?database={database}")
+        with suppress(Forbidden):  # A token for one database may not see the links.
+            listed = (await client.request("GET", "/_links"))["links"]
+            state["links"] = [link for link in listed if {database, "*"} & {*link["databases"]}]
     if as_json:
         print_json([state])
         return
-    links = msgspec.convert(state["links"], list[Link])
+    links = msgspec.convert(state.get("links", []), list[Link])
     backups = {k: msgspec.convert(v["backups"], Backups) for k, v in state["databases"].items()}
     show(report(msgspec.convert(state, Cluster), lists_all, links, backups))
 

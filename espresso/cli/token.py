@@ -7,6 +7,7 @@ from msgspec import json
 
 from espresso.cli.remote import json_option, with_client
 from espresso.client import Client
+from espresso.model.errors import DatabaseNotFound, EspressoError
 
 
 @click.group()
@@ -24,6 +25,13 @@ async def create(client: Client, name: str, database: str, role: str, as_json: b
     """Print a new token. It is shown this once."""
     created = await client.request("PUT", _path(name), {"role": role, "database": database})
     click.echo(json.encode(created) if as_json else created["token"])
+    if database != "*":
+        try:
+            await client.schemas.database(database)
+        except DatabaseNotFound:
+            click.echo(f"Note: there is no database '{database}' yet.", err=True)
+        except EspressoError:
+            pass  # The token is made, so a failed look must not fail the command.
 
 
 @token.command(name="list")

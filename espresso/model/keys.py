@@ -113,4 +113,9 @@ def _checked_part(part: object, name: str, kind: KeyType) -> KeyPart:
         if type(part) is int and -bound <= part < bound:
             return part
         expected = f"a plain whole number from {-bound} to {bound - 1}"
-    raise InvalidKey(f"The key part '{name}' must be {expected}, not {part!r:.80}.", field=name)
+    given = f"{part!r:.80}"
+    if kind in _INTEGER_BOUNDS and isinstance(part, str):
+        given = f"the string {given}"
+    elif kind not in _INTEGER_BOUNDS and type(part) in (int, float):
+        given = f"the number {given}"
+    raise InvalidKey(f"The key part '{name}' must be {expected}, not {given}.", field=name)

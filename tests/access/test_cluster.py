@@ -136,6 +136,13 @@ async def test_the_token_commands(cluster, db, tls):
     assert (await cluster.http.put("/_tokens/app", {"role": "admin", "database": db})).status == 409
     listed = json.loads((await espresso("token", "list", "--json", **admin)).stdout)["tokens"]
     assert [set(one) for one in listed if one["name"] == "app"] == [{*whoami.json, "created"}]
+    scoped = reach | {"ESPRESSO_TOKEN": created.stdout.strip()}
+    assert f"Database {db}" in (await espresso("status", db, **scoped)).stdout
+    assert "ESPRESSO_TOKEN" in (await espresso("status", **reach)).stderr
+    plain = cluster.urls[0].replace("https:", "http:")
+    assert "try https://" in (await espresso("status", "--url", plain)).stderr
+    early = await espresso("token", "create", "early", "--database=later", "--role=read", **admin)
+    assert (early.returncode, "no database 'later'" in early.stderr) == (0, True)
     assert (await espresso("token", "revoke", "app", **admin)).stdout == "Revoked app.\n"
     assert (await cluster.http.get("/_whoami", headers)).status == 401
 

@@ -36,6 +36,8 @@ async def test_create(espresso, http, tmp_path):
 def test_a_url_that_leads_nowhere(espresso):
     url = f"http://127.0.0.1:{free_port()}"
     assert f"No Espresso server at {url}" in espresso.refusal("tail", "mail", "--url", url)
+    plain = espresso.options["env"]["ESPRESSO_URL"].replace("http:", "https:")
+    assert "try http://" in espresso.refusal("status", "--url", plain)
     assert "is not a URL" in espresso.refusal("status", "--url", "localhost:7400")
 
 
@@ -51,12 +53,14 @@ async def test_import_reports_each_bad_row_and_takes_the_rest(espresso, http, db
         b'{"mailbox": "bob", "id": 4, "subject": "caf\xe9"}',
         b'{"mailbox": "bob", "id": 5, "\\u001b[31m[bold]": 1}',
         b'{"mailbox": "bob", "id": 6, "reads": 1.0000000000000000001}',
+        b'{"mailbox": "bob", "id": "2"}',
         b'{"mailbox": "bob", "id": 7}',
     ]
     (tmp_path / "rows").write_bytes(b"\n".join(rows))
     done = espresso("import", db, "messages", "rows", "--json", status=1)
-    assert json.loads(done.stdout) == {"imported": 2, "rejected": 8}
+    assert json.loads(done.stdout) == {"imported": 2, "rejected": 9}
     causes = ["ends too early", "reads", "'id'", "'mailbox'", "object", "UTF-8", "[bold]", "reads"]
+    causes.append("not the string '2'")
     for number, (line, cause) in enumerate(zip(done.stderr.splitlines(), causes, strict=True), 3):
         assert line.startswith(f"line {number}: ")
         assert cause in line
@@ -104,6 +108,7 @@ async def test_a_failed_export_harms_no_file(espresso, http, db, tmp_path):
     await http.put(f"/_schemas/{db}/messages?force=true", {"schema": {**MESSAGE, "fields": fields}})
     (tmp_path / "out.avro").write_text("precious")
     assert "export JSON Lines" in espresso.refusal("export", db, "messages", "out.avro")
+    assert "JSON Lines" in espresso("export", db, "messages", "out.CSV.gz", status=2).stderr
     assert {p.name: p.read_text() for p in tmp_path.iterdir()} == {"out.avro": "precious"}
     assert "Cannot write" in espresso.refusal("export", db, "messages", "absent/out.jsonl")
 
