@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -59,12 +59,8 @@ class Housekeeping:
         while True:
             await asyncio.sleep(seconds)
             if self._is_controller():
-                try:
+                with _left_for_later():
                     await chore()
-                except LocationError as error:
-                    _log.warning("Old backups are left for later: %s", error)
-                except (EspressoError, StepFailed) as error:
-                    _log.debug("A chore is left for later: %s", error)
 
     async def _start_rounds(self) -> None:
         for database in list(self._view.databases.values()):
@@ -102,16 +98,20 @@ class Housekeeping:
         return False
 
     async def _expire(self) -> None:
-        location = self._policy.location
         before = datetime.now(UTC) - timedelta(seconds=self._policy.retention)
         for database in list(self._view.databases.values()):
-            for partition in range(database.partitions):
-                backups = Backups(self._view, database, partition)
-                kept = {backup.id for backup in backups.state.announced}
-                await asyncio.to_thread(_expire_backups, location, backups.folder, before, kept)
-                await _forget_damage(backups, before)
-            await self._expire_snapshots(database, before)
+            with _left_for_later():
+                await self._expire_database(database, before)
         await self._expire_deleted(before)
+
+    async def _expire_database(self, database: Database, before: datetime) -> None:
+        location = self._policy.location
+        for partition in range(database.partitions):
+            backups = Backups(self._view, database, partition)
+            kept = {backup.id for backup in backups.state.announced}
+            await asyncio.to_thread(_expire_backups, location, backups.folder, before, kept)
+            await _forget_damage(backups, before)
+        await self._expire_snapshots(database, before)
 
     async def _expire_deleted(self, before: datetime) -> None:
         """Counts from the deletion: an idle database's newest backups may be of any age."""
@@ -121,11 +121,13 @@ class Housekeeping:
             path = records.database_path(id)
             record = await editing.read(self._view.coordinator, path, DatabaseRecord)
             if record and record.deleted_at < before.timestamp():
-                await asyncio.to_thread(_expire_partitions, location, name, id, before)
+                with _left_for_later():
+                    await asyncio.to_thread(_expire_partitions, location, name, id, before)
             else:
                 spared.add(name)
         for name in set(deleted.values()) - spared:
-            await asyncio.to_thread(archive.expire, location, name, before, ())
+            with _left_for_later():
+                await asyncio.to_thread(archive.expire, location, name, before, ())
 
     async def _remove_superseded(self) -> None:
         for database in list(self._view.databases.values()):
@@ -185,6 +187,17 @@ class Housekeeping:
             for folder in (records.CHECKPOINTS, records.ASSIGNMENTS):
                 with suppress(StepFailed):
                     await coordinator.commit([Delete(f"{folder}/{job}")])
+
+
+@contextmanager
+def _left_for_later() -> Iterator[None]:
+    """What fails is tried again in the next pass, and does not hold up the rest of this one."""
+    try:
+        yield
+    except LocationError as error:
+        _log.warning("Old backups are left for later: %s", error)
+    except (EspressoError, StepFailed) as error:
+        _log.debug("A chore is left for later: %s", error)
 
 
 async def _forget_damage(backups: Backups, before: datetime) -> None:

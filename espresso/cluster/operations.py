@@ -14,7 +14,14 @@ from espresso.cluster.records import NodeRecord
 from espresso.cluster.requests import Checksum, Drain, HandOver, Pin, Report, Status, Sum
 from espresso.coordination import Set, StepFailed
 from espresso.model import limits
-from espresso.model.errors import BadRequest, Conflict, NotFound, NotReady, Unavailable
+from espresso.model.errors import (
+    BadRequest,
+    Conflict,
+    DatabaseNotFound,
+    NotFound,
+    NotReady,
+    Unavailable,
+)
 from espresso.model.partitions import Member, PartitionRecord, new_history
 
 _VERIFY_ATTEMPTS = 5
@@ -41,7 +48,7 @@ class Operations:
             heir = to or self._heir(record, in_sync, database.record.placement[partition])
             await self._hand_over(database, partition, heir, in_sync)
         await self._gateway.heads(database, [partition])
-        return self._view.partitions[database.id, partition]
+        return self._record(database, partition)
 
     async def drain(self, node: str, draining: bool) -> dict[str, list[int]]:
         """Returns the partitions that the node is still master of, for want of a successor."""
@@ -80,7 +87,7 @@ class Operations:
     async def _compare(self, database: Database, partition: int) -> dict[str, Any]:
         """Stops the in-sync replicas' rows at one SCN for a moment, and has each sum its own."""
         await self._gateway.heads(database, [partition])
-        nodes = sorted({m.node for m in self._view.partitions[database.id, partition].in_sync})
+        nodes = sorted({m.node for m in self._record(database, partition).in_sync})
         pins: dict[str, int] = await self._gateway.ask_all(
             nodes, Pin(database.id, database.revision, partition)
         )
@@ -94,6 +101,11 @@ class Operations:
             "agree": len(sums) == len(nodes) and len(set(sums.values())) == 1,
             "replicas": {node: sums.get(node) for node in nodes},
         }
+
+    def _record(self, database: Database, partition: int) -> PartitionRecord:
+        if record := self._view.partitions.get((database.id, partition)):
+            return record
+        raise DatabaseNotFound("The database has just been deleted.")
 
     def _node(self, name: str) -> NodeRecord:
         if node := self._view.nodes.get(name):
@@ -135,6 +147,7 @@ class Operations:
         await self._prefer(database.id, partition, heir)
         deadline = time.monotonic() + limits.HOLD_SECONDS
         while (master := self._view.master_of(database.id, partition)) != heir:
+            self._view.current(database.id)  # Raises if it has been deleted.
             if time.monotonic() >= deadline:
                 raise Unavailable(f"{master} has not handed over yet. See `espresso status`.")
             with suppress(NotReady):

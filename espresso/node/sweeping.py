@@ -4,6 +4,7 @@ from msgspec import structs
 
 from espresso.concurrency import wait
 from espresso.model import limits
+from espresso.model.backoff import backoff
 from espresso.model.entries import DROPS, is_of_table, table_key
 from espresso.node.database import HostedDatabase
 from espresso.node.hosted import HostedReplica
@@ -12,11 +13,11 @@ from espresso.node.writing import log_drops
 from espresso.storage import steps
 
 _LOG_BYTES = 512 * limits.KIB
-_RETRY_SECONDS = 0.1
+_RETRY_SECONDS = 0.1, 2.0
 
 
 async def sweep(database: HostedDatabase, resources: Resources) -> None:
-    store = database.shelf.store
+    store, delays = database.shelf.store, backoff(*_RETRY_SECONDS)
     while True:
         changed = database.needs_sweeping.upcoming()
         while database.discarded:
@@ -24,7 +25,9 @@ async def sweep(database: HostedDatabase, resources: Resources) -> None:
             while replica in await store.reader.discarded_replicas():
                 await store.write([steps.sweep_replica(replica)])
         is_done = await _sweep_tables(database, resources)
-        await wait(changed, None if is_done else _RETRY_SECONDS)
+        await wait(changed, None if is_done else next(delays))
+        if changed.is_set():
+            delays = backoff(*_RETRY_SECONDS)
 
 
 async def _sweep_tables(database: HostedDatabase, resources: Resources) -> bool:
