@@ -46,6 +46,7 @@ class Pacer:
 
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
+        self._thread = asyncio.Lock()
         self._needs_rest = False
         self.is_turn_spent = False
 
@@ -63,6 +64,11 @@ class Pacer:
                 self._needs_rest = False
                 await asyncio.sleep(_REST_SECONDS)
             asyncio.get_running_loop().call_soon(self._measure_turn, time.monotonic())
+
+    async def aside(self, work: Callable[[], T]) -> T:
+        """For work that cannot be sliced. One thread at a time leaves the loop half of the GIL."""
+        async with self._thread:
+            return await asyncio.to_thread(work)
 
     def _measure_turn(self, started: float) -> None:
         self._needs_rest |= time.monotonic() - started > _LONG_TURN_SECONDS

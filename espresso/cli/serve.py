@@ -1,6 +1,7 @@
 """`espresso serve`."""
 
 import asyncio
+import gc
 import logging
 import re
 import signal
@@ -18,6 +19,7 @@ from espresso.model.names import require_base_url, require_name
 
 ROLES = ("router", "storage", "controller", "relay", "snapshot", "replicator")
 
+_YOUNG_OBJECTS = 10_000
 _SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(?:([KMG])I?)?B?", re.IGNORECASE)
 _DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(ms|s|m|h|d)?")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -188,4 +190,7 @@ async def _serve(settings: Settings) -> None:
             stopping.set()
 
         loop.add_reader(sys.stdin, on_input_closed)
+    # A full collection would otherwise walk every module, in the middle of some request.
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
     await server.serve(settings, stopping)

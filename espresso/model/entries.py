@@ -62,10 +62,6 @@ class Change(Struct, array_like=True, frozen=True, gc=False):
     def is_for_links(self) -> bool:
         return self.audience is not Audience.CONSUMERS
 
-    @property
-    def size(self) -> int:
-        return self.row.size + (self.before.size if self.before else 0)
-
 
 class Entry(Struct, array_like=True, frozen=True, gc=False):
     """One transaction; or, with no changes, the marker that opens a generation."""
@@ -83,7 +79,11 @@ class Entry(Struct, array_like=True, frozen=True, gc=False):
     def size(self) -> int:
         size = _OVERHEAD_BYTES
         for change in self.changes:
-            size += change.size
+            # Spelled out, as every replica asks this of every entry, several times.
+            row = change.row
+            size += _OVERHEAD_BYTES + len(row.key) + len(row.body or b"")
+            if change.before:
+                size += change.before.size
         return size
 
 

@@ -170,12 +170,14 @@ class HostedDatabase:
 
     async def _load(self, load: Load, is_seeded: bool) -> None:
         """One attempt. If it fails, whatever called for it calls for another."""
-        stored = None
+        stored, old = None, self.replicas.get(load.partition)
+        stuck_at = old.log.last if old else None
         try:
             stored = await load.fill(is_seeded=is_seeded)
             old = self.replicas.get(load.partition)
-            if stored and old and old.replica.is_in_sync():
-                stored = None  # It has caught up after all, from a master with a longer log.
+            # It may have gone on after all, from a master with a longer log, and be in sync by now.
+            if old and (old.log.last != stuck_at or old.replica.is_in_sync()):
+                stored = None
         finally:
             if stored is None:
                 self._sweep_later(load.replica)

@@ -28,17 +28,15 @@ async def write(hosted: HostedReplica, batch: WriteBatch) -> list[Result]:
     pacer = hosted.resources.pacer
     if not batch.atomic or pacer.is_turn_spent:
         await pacer.turn()
-    progress = Progress() if batch.atomic and len(batch.operations) > 1 else None
+    progress = Progress()
     while True:
         try:
             return await _attempt(hosted, batch, progress)
-        except Unfinished:
-            await pacer.turn()
+        except Unfinished as unfinished:
+            await (pacer.aside(unfinished.work) if unfinished.work else pacer.turn())
 
 
-async def _attempt(
-    hosted: HostedReplica, batch: WriteBatch, progress: Progress | None
-) -> list[Result]:
+async def _attempt(hosted: HostedReplica, batch: WriteBatch, progress: Progress) -> list[Result]:
     if hosted.log.size >= hosted.shelf.overlay_bytes:
         await _wait_for_room(hosted)
     # A new table may have a dropped one's name, and consumers must hear of the drop first.
@@ -68,6 +66,8 @@ async def _attempt(
 def log_drops(hosted: HostedReplica) -> None:
     """If this is a master that can, logs the tables that have been dropped."""
     catalog = hosted.resources.view.current(hosted.shelf.database).catalog
+    if not catalog.dropped:
+        return
     master, drops = hosted.replica.master, (hosted.log.generation, len(catalog.dropped))
     if hosted.drops_logged != drops and master and not master.obstacle():
         decision = decide_drops(_Rows(hosted), _context(hosted))

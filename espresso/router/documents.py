@@ -3,6 +3,7 @@
 import secrets
 import time
 import zlib
+from functools import partial
 from urllib.parse import quote
 from uuid import UUID
 
@@ -57,9 +58,11 @@ class Documents:
         if row.schema not in table.schemas:
             database = await able_to_read(self._gateway.view, database, [row])
             table = database.catalog.numbered(table.id)
-        if len(row.body) >= LARGE_ROW_BYTES:
-            await self._pacer.turn()
-        document, version = table.schemas.read(row.schema, row.body, version)
+        if len(row.body) < LARGE_ROW_BYTES:
+            document, version = table.schemas.read(row.schema, row.body, version)
+        else:
+            reading = partial(table.schemas.read, row.schema, row.body, version)
+            document, version = await self._pacer.aside(reading)
         headers |= version_headers(row.version, version)
         if conditions:
             try:

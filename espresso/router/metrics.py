@@ -1,20 +1,28 @@
 """/_metrics, for Prometheus. All but requests and loop lag is read when it is asked for."""
 
 import asyncio
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
 from time import perf_counter
 
 from aiohttp import hdrs, web
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
     CollectorRegistry,
-    Counter,
     Histogram,
     ProcessCollector,
     disable_created_metrics,
     generate_latest,
 )
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
 from prometheus_client.registry import Collector
 
 from espresso.concurrency import gather
@@ -31,30 +39,28 @@ _SOURCE_SECONDS = 7.0
 """Above the sources' own waits for other nodes, and below Prometheus's default of 10 s."""
 
 
+@dataclass(slots=True)
+class _Tally:
+    """One route's requests. The library's own counters take a lock, thrice for each request."""
+
+    statuses: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))
+    buckets: list[int] = field(default_factory=lambda: [0] * (len(_SECONDS) + 1))
+    seconds: float = 0.0
+
+
 class Metrics:
     def __init__(self) -> None:
         self.sources: list[Source] = []
         disable_created_metrics()  # type: ignore[no-untyped-call]
         registry = self._registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        labels = ("route", "method")
-        self._requests = Counter(
-            "espresso_requests", "Requests answered.", (*labels, "status"), registry=registry
-        )
-        self._durations = Histogram(
-            "espresso_request_duration_seconds",
-            "Time from a request's headers to its answer.",
-            labels,
-            registry=registry,
-            buckets=_SECONDS,
-        )
         self._lag = Histogram(
             "espresso_loop_lag_seconds",
             "How late the event loop runs a timer.",
             registry=registry,
             buckets=_SECONDS,
         )
-        self._series: dict[tuple[object, int], tuple[Counter, Histogram]] = {}
+        self._routes: defaultdict[web.AbstractRoute | None, _Tally] = defaultdict(_Tally)
 
     def routes(self) -> list[web.RouteDef]:
         return [web.get("/_metrics", self.scrape)]
@@ -62,16 +68,11 @@ class Metrics:
     def count(self, request: web.Request, status: int, seconds: float | None) -> None:
         """Labels come from the route table, so no client can add series without bound."""
         match = request.match_info
-        route = None if match.http_exception else match.route
-        if (series := self._series.get((route, status))) is None:
-            labels = (
-                (route.resource.canonical, route.method) if route and route.resource else ("", "")
-            )
-            series = self._requests.labels(*labels, status), self._durations.labels(*labels)
-            self._series[route, status] = series
-        series[0].inc()
+        tally = self._routes[None if match.http_exception else match.route]
+        tally.statuses[status] += 1
         if seconds is not None:
-            series[1].observe(seconds)
+            tally.buckets[bisect_left(_SECONDS, seconds)] += 1
+            tally.seconds += seconds
 
     async def watch_loop(self) -> None:
         while True:
@@ -87,8 +88,26 @@ class Metrics:
         found.append(
             single("scrape_incomplete", "Whether metrics had to be left out.", None in readings)
         )
+        found += self._requests()
         body = generate_latest(self._registry) + generate_latest(_Fixed(found))
         return web.Response(body=body, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE_LATEST})
+
+    def _requests(self) -> list[Metric]:
+        names, answered = ["route", "method"], []
+        durations = HistogramMetricFamily(
+            "espresso_request_duration_seconds",
+            "Time from a request's headers to its answer.",
+            labels=names,
+        )
+        bounds = [*(str(float(bound)) for bound in _SECONDS), "+Inf"]
+        for route, tally in self._routes.items():
+            labels = (
+                [route.resource.canonical, route.method] if route and route.resource else ["", ""]
+            )
+            answered += [([*labels, str(status)], n) for status, n in tally.statuses.items()]
+            buckets = list(zip(bounds, accumulate(tally.buckets), strict=True))
+            durations.add_metric(labels, buckets, tally.seconds)
+        return [counter("requests", "Requests answered.", [*names, "status"], answered), durations]
 
 
 def gauge(name: str, help: str, labels: Sequence[str], samples: Samples) -> Metric:

@@ -1,46 +1,20 @@
 """One log entry in the making. Each operation sees the ones before it, and fails without trace."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from espresso.model import limits
 from espresso.model.entries import Audience, Change, Row
 from espresso.model.errors import DocumentNotFound, NotFound, NotReady
 from espresso.model.keys import Key
 from espresso.model.versions import last_write, next_version
-from espresso.schema import Encoded, parse_json
+from espresso.schema import Encoded
 from espresso.schema.catalog import Catalog, Table
+from espresso.writes.converting import Progress, convert
 from espresso.writes.merging import conflict_row, merge
-from espresso.writes.operations import SLICE_BYTES, Operation, Result, RowOperation
+from espresso.writes.operations import Operation, Result, RowOperation
 
 _SECOND = 1_000_000
-
-
-class Unfinished(Exception):
-    """Enough work for one turn of the event loop. Decide again, with the same `Progress`."""
-
-
-@dataclass(slots=True)
-class Progress:
-    """Lets a long transaction be decided in several attempts, each going further than the last.
-
-    Every attempt judges all operations afresh. Only conversions are kept, for the same inputs.
-    """
-
-    pause_at: int = SLICE_BYTES
-    converted: dict[int, tuple[Table, Encoded | None, Encoded]] = field(default_factory=dict)
-
-    def pause_if_due(self, handled_bytes: int) -> None:
-        if handled_bytes >= self.pause_at:
-            self.pause_at = handled_bytes + SLICE_BYTES
-            raise Unfinished
-
-    def document(self, table: Table, operation: Operation, current: Encoded | None) -> Encoded:
-        kept = self.converted.get(id(operation))
-        if kept is None or kept[:2] != (table, current):
-            kept = table, current, _document(table, operation, current)
-            self.converted[id(operation)] = kept
-        return kept[2]
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,8 +84,9 @@ class Draft:
             return Result(204, scn, operation.key)
         read_bytes = len(current.body) if current and operation.kind != "put" else 0
         self.handled_bytes += read_bytes
-        convert = context.progress.document if context.progress else _document
-        written = convert(table, operation, current)
+        written = (context.progress.document if context.progress else convert)(
+            table, operation, current
+        )
         self.handled_bytes += max(0, written.json_size - read_bytes)
         expires = context.clock + table.ttl_seconds * _SECOND if table.ttl_seconds else None
         changed = Row(table.id, key, written.schema_id, written.body, version, expires)
@@ -166,19 +141,6 @@ class Draft:
         size = max(len(row.body or b""), json_size)
         self.written_bytes += size - self._sizes.get(place, 0)
         self.changes[place], self._sizes[place] = Change(row, before, audience, is_copy), size
-
-
-def _document(table: Table, operation: Operation, current: Encoded | None) -> Encoded:
-    schemas, key, version = table.schemas, operation.key, operation.schema_version
-    if operation.is_avro:
-        given = schemas.schema(version).decode_untrusted(operation.document)
-    else:
-        given = parse_json(operation.document)
-    if operation.kind == "put" or current is None:
-        return schemas.put(key, given, current, version)
-    if operation.kind == "patch":
-        return schemas.patch(key, given, current, version)
-    return schemas.increment(key, given, current, version)
 
 
 def no_such_document(table: Table, key: Key) -> DocumentNotFound:
