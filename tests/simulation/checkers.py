@@ -185,6 +185,9 @@ class Checkers:
     def on_replica(self, stored):
         self._durable[stored.partition].copies.append(stored)
 
+    def on_discarded(self, partition):
+        self._durable[partition].check_disks()
+
     def on_database(self, database):
         for durable in self._durable:
             durable.min_in_sync = min(durable.min_in_sync, database.min_in_sync)

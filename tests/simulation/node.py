@@ -9,6 +9,7 @@ _DRIFT = 0.047
 """The fastest clock then runs 9.9% ahead of the slowest: just inside the lease's margin."""
 _EPOCH_SECONDS = 1_800_000_000
 _DIAL_SECONDS = 0.02
+_RECHECK_SECONDS = 0.5
 
 
 class Node:
@@ -128,13 +129,26 @@ class Process(Actor):
         if stored := self._stored.pop(partition, None):
             self.replicas[partition] = HostedReplica(self._world, self, stored, record, wanted)
         if hosted := self.replicas.get(partition):
-            is_old_news = record.generation < hosted.log.generation
-            if is_old_news or wanted.keeps(hosted.replica.me, record):
-                hosted.replica.on_record(record, wanted, self.now())
-                return
-            self._discard(hosted)
-        if self.name in wanted.nodes and partition not in self._being_added:
+            hosted.replica.on_record(record, wanted, self.now())
+            self._discard_if_unneeded(hosted)
+        elif self.name in wanted.nodes and partition not in self._being_added:
             self._add(partition)
+
+    def _discard_if_unneeded(self, hosted):
+        """Never on the word of the view alone: by now this may be the last in-sync copy."""
+        record = hosted.replica.record
+
+        def is_unneeded():
+            wanted = self.database.wanted(hosted.partition)
+            return not hosted.is_closed and not wanted.keeps(hosted.replica.me, record)
+
+        def checked(is_latest):
+            if is_latest and hosted.replica.record is record and is_unneeded():
+                self._discard(hosted)
+
+        if is_unneeded():
+            self._world.coordinator.confirm(self, hosted.partition, record, checked)
+            self._scheduler.after(_RECHECK_SECONDS, self, self._discard_if_unneeded, hosted)
 
     def _add(self, partition):
         stored = StoredReplica(partition, next(self._world.identities))
@@ -155,4 +169,5 @@ class Process(Actor):
         self._world.trace(self.name, "discards", f"p{hosted.partition}", hosted.replica.me)
         hosted.close()
         del self.replicas[hosted.partition]
-        self.store.submit(self.node.disk.pop, hosted.partition, lambda _: None)
+        partition, checkers = hosted.partition, self._world.checkers
+        self.store.submit(self.node.disk.pop, partition, lambda _: checkers.on_discarded(partition))
