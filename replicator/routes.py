@@ -58,7 +58,7 @@ class Links:
         self._definitions = definitions
 
     def routes(self) -> list[web.RouteDef]:
-        one = "/_links/{name:[^/]+}"
+        one = "/_links/{name}"
         return [
             web.get("/_links", self.get_all),
             web.get(one, self.get),

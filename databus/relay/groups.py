@@ -50,7 +50,7 @@ class Groups:
         self._view = gateway.view
 
     def routes(self) -> list[web.RouteDef]:
-        one = "/{database}/_groups/{name:[^/]+}"
+        one = "/{database}/_groups/{name}"
         return [
             web.get("/{database}/_groups", self.get_all),
             web.get(one, self.get),

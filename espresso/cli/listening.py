@@ -20,6 +20,7 @@ from espresso.model import limits
 from espresso.model.errors import BadRequest, SetupError
 from espresso.router.access import is_loopback
 from espresso.router.connections import Connections
+from espresso.router.guards import Guard
 from espresso.router.responses import problem
 
 _SHUTDOWN_SECONDS = 3.0
@@ -73,15 +74,13 @@ def own_url(settings: Settings, listener: socket.socket) -> str:
 
 @asynccontextmanager
 async def serving(
-    app: web.Application,
-    listener: socket.socket,
-    tls: ssl.SSLContext | None,
-    connections: Connections,
+    app: Guard, listener: socket.socket, tls: ssl.SSLContext | None
 ) -> AsyncIterator[None]:
-    runner = web.AppRunner(app, shutdown_timeout=_SHUTDOWN_SECONDS)
+    connections, requests = app.connections, partial(web.Request, loop=asyncio.get_running_loop())
+    server = web.Server(app.handle, request_factory=requests)  # type: ignore[arg-type]
+    runner = web.ServerRunner(server, shutdown_timeout=_SHUTDOWN_SECONDS)
     await runner.setup()
-    assert runner.server is not None
-    protocol = partial(_Protocol, runner.server, connections)
+    protocol = partial(_Protocol, server, connections)
     try:
         async with background() as tasks:
             tasks.start(_accept(listener, protocol, tls, connections))

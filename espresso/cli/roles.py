@@ -22,6 +22,7 @@ from espresso.router import make_app
 from espresso.router.access import Access, needs
 from espresso.router.cluster_metrics import cluster_metrics
 from espresso.router.connections import Connections
+from espresso.router.guards import Guard
 from espresso.router.metrics import Metrics
 from espresso.storage.location import Location
 from replicator import Conflicts, Links, Receiver, Replicator
@@ -30,8 +31,7 @@ from snapshot import Snapshots, SnapshotService
 
 @dataclass(frozen=True, slots=True)
 class Roles:
-    app: web.Application
-    connections: Connections
+    app: Guard
     relay: Relay
 
 
@@ -92,4 +92,4 @@ def start_roles(
             web.get(transport.PATH, accept_peer, allow_head=False),
         ],
     )
-    return Roles(app, connections, relay)
+    return Roles(app, relay)

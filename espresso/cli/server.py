@@ -61,9 +61,7 @@ async def serve(settings: Settings, stopping: Stopping) -> None:
         node = Node(folder, view, peers, registration, backups, settings.log_retention)
         await node.start(tasks)
         roles = start_roles(settings, url, node, registration, folder, trust, tasks)
-        await stack.enter_async_context(
-            serving(roles.app, listener, certificate, roles.connections)
-        )
+        await stack.enter_async_context(serving(roles.app, listener, certificate))
         stack.callback(roles.relay.hang_up)
         stack.callback(peers.hang_up)
         print(f"{owner.node} is ready at {url}", flush=True)

@@ -84,30 +84,30 @@ class _Request(Struct, array_like=True, frozen=True, gc=False, tag=True):
     reply: ClassVar[Any] = None
 
 
-class _DatabaseRequest(_Request, frozen=True):
+class DatabaseRequest(_Request, frozen=True):
     database: str
     revision: int
     """The node first learns at least this revision of the database's definition."""
 
 
-class Refresh(_DatabaseRequest, frozen=True):
+class Refresh(DatabaseRequest, frozen=True):
     pass
 
 
-class Write(_DatabaseRequest, frozen=True):
+class Write(DatabaseRequest, frozen=True):
     reply: ClassVar[Any] = list[Result]
     partition: int
     batch: WriteBatch
 
 
-class Read(_DatabaseRequest, frozen=True):
+class Read(DatabaseRequest, frozen=True):
     reply: ClassVar[Any] = Found
     partition: int
     keys: list[tuple[int, bytes]]
     source: Source
 
 
-class Scan(_DatabaseRequest, frozen=True):
+class Scan(DatabaseRequest, frozen=True):
     reply: ClassVar[Any] = Scanned
     partitions: list[int]
     table: int
@@ -120,19 +120,19 @@ class Scan(_DatabaseRequest, frozen=True):
     source: Source
 
 
-class IndexReport(_DatabaseRequest, frozen=True):
+class IndexReport(DatabaseRequest, frozen=True):
     reply: ClassVar[Any] = IndexProgress
     table: int
 
 
-class Heads(_DatabaseRequest, frozen=True):
+class Heads(DatabaseRequest, frozen=True):
     """Where each partition stands, as surely as a read would say."""
 
     reply: ClassVar[Any] = dict[int, Head]
     partitions: list[int]
 
 
-class ReadLog(_DatabaseRequest, frozen=True):
+class ReadLog(DatabaseRequest, frozen=True):
     """Committed entries after these positions. Waits up to `patience` seconds for the first."""
 
     reply: ClassVar[Any] = dict[int, list[Entry]]
@@ -140,38 +140,38 @@ class ReadLog(_DatabaseRequest, frozen=True):
     patience: float
 
 
-class Hold(_DatabaseRequest, frozen=True):
+class Hold(DatabaseRequest, frozen=True):
     """Keeps each partition's log after an SCN for a while; None lets it go."""
 
     holder: int
     scns: dict[int, int | None]
 
 
-class Backlogs(_DatabaseRequest, frozen=True):
+class Backlogs(DatabaseRequest, frozen=True):
     """What lies after each position. None if the log does not go back that far."""
 
     reply: ClassVar[Any] = dict[int, Backlog | None]
     after: dict[int, Position]
 
 
-class Records(_DatabaseRequest, frozen=True):
+class Records(DatabaseRequest, frozen=True):
     """For a node that cannot reach the coordinator, and so asks its peers."""
 
     reply: ClassVar[Any] = dict[int, PartitionRecord]
 
 
-class HandOver(_DatabaseRequest, frozen=True):
+class HandOver(DatabaseRequest, frozen=True):
     successors: dict[int, str]
 
 
-class Pin(_DatabaseRequest, frozen=True):
+class Pin(DatabaseRequest, frozen=True):
     """Has a replica stop applying for a moment, and say how far its rows may have got."""
 
     reply: ClassVar[Any] = int
     partition: int
 
 
-class Sum(_DatabaseRequest, frozen=True):
+class Sum(DatabaseRequest, frozen=True):
     """The checksum of a replica's documents as they were at `scn`."""
 
     reply: ClassVar[Any] = Checksum

@@ -29,12 +29,13 @@ def partition_of(first_part: KeyPart, partitions: int) -> int:
 
 
 def encode_key(key: Key) -> bytes:
-    return b"".join(
-        part.encode().replace(b"\x00", _ESCAPED_ZERO) + _END
-        if isinstance(part, str)
-        else (part + _SIGN_OFFSET).to_bytes(8)
-        for part in key
-    )
+    encoded = b""
+    for part in key:
+        if isinstance(part, str):
+            encoded += part.encode().replace(b"\x00", _ESCAPED_ZERO) + _END
+        else:
+            encoded += (part + _SIGN_OFFSET).to_bytes(8)
+    return encoded
 
 
 def prefix_end(prefix: bytes) -> bytes:
@@ -84,7 +85,7 @@ class KeyShape:
 
     def _checked(self, parts: Sequence[object]) -> Key:
         key = tuple(map(_checked_part, parts, self.names, self.types))
-        size = sum(len(str(part).encode()) for part in key)
+        size = len("".join(map(str, key)).encode())
         if size > limits.KEY_BYTES:
             raise InvalidKey(
                 f"The key is {size:,} bytes long, and the limit is "

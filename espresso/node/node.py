@@ -100,16 +100,11 @@ class Node:
         return await hand_over_all(self._view, self.databases) if draining else {}
 
     async def on_call(self, request: Request) -> Any:
-        if isinstance(request, requests.Report):
-            replicas = {id: here.identities() for id, here in self.databases.items()}
-            return requests.Status(sorted(self._peers.down), replicas, self._reads, self._writes)
-        if isinstance(request, requests.LinkReport):
-            return self.link_states()
-        if isinstance(request, requests.AwaitToken):
-            return await self._view.until_token(request.name, request.hash)
-        if isinstance(request, requests.Drain):
-            return await self.drain(request.draining)
-        database = await self._view.at_least(request.database, request.revision)
+        if not isinstance(request, requests.DatabaseRequest):
+            return await self._on_node_call(request)
+        database = self._view.databases.get(request.database)
+        if database is None or database.revision < request.revision:
+            database = await self._view.at_least(request.database, request.revision)
         match request:
             case requests.Read():
                 self._reads += len(request.keys)
@@ -146,6 +141,19 @@ class Node:
                 if database.catalog.dropped and (here := self.databases.get(database.id)):
                     await writing.commit_drops(here.replicas.values())
                 return None
+
+    async def _on_node_call(self, request: Request) -> Any:
+        match request:
+            case requests.Report():
+                replicas = {id: here.identities() for id, here in self.databases.items()}
+                down = sorted(self._peers.down)
+                return requests.Status(down, replicas, self._reads, self._writes)
+            case requests.LinkReport():
+                return self.link_states()
+            case requests.AwaitToken():
+                return await self._view.until_token(request.name, request.hash)
+            case requests.Drain():
+                return await self.drain(request.draining)
 
     def on_note(self, node: str, note: Replicate) -> None:
         here = self.databases.get(note.database)

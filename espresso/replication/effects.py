@@ -1,16 +1,16 @@
 """All that a replica can ask of the world. A node carries these out, and so does the simulator."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from espresso.model.entries import Entry
 from espresso.model.partitions import PartitionRecord
 from espresso.replication.messages import Message
 
 
-@dataclass(frozen=True, slots=True)
-class LogWrite:
+class LogWrite(Struct, frozen=True, gc=False):
     """Done atomically and in this order."""
 
     generation: int | None

@@ -63,10 +63,9 @@ def needs(need: Need) -> Callable[[Handler], Handler]:
     return mark
 
 
-def need_of(request: web.Request) -> Need:
-    match = request.match_info
-    # A path or method that does not exist is no secret to one who has a token.
-    return "any token" if match.http_exception else getattr(match.handler, "need", "admin")
+def need_of(handler: object) -> Need:
+    need: Need = getattr(handler, "need", "admin")
+    return need
 
 
 class Access:
@@ -81,15 +80,15 @@ class Access:
         view.on_tokens_changed = self._read_tokens
         self._read_tokens()
 
-    def admit(self, request: web.Request) -> None:
+    def admit_locally(self, request: web.Request) -> None:
+        _require_local(request, self._advertised_host)
+        request[GRANT] = _EVERYTHING
+
+    def admit(self, request: web.Request, need: Need, database: str) -> None:
         """Call `release` once the request has been answered."""
-        if self.is_open:
-            _require_local(request, self._advertised_host)
-            request[GRANT] = _EVERYTHING
-            return
-        if (need := need_of(request)) != "nothing":
+        if need != "nothing":
             grant = request[GRANT] = self._grant(request)
-            grant.require(need, request.match_info.get("database", EVERY_DATABASE))
+            grant.require(need, database)
 
     def release(self, connection: asyncio.Transport | None) -> None:
         if connection:

@@ -1,4 +1,4 @@
-"""The route table."""
+"""The HTTP API's routes, put together behind their guard."""
 
 from collections.abc import Callable, Iterable
 
@@ -12,8 +12,9 @@ from espresso.router.batches import Batches
 from espresso.router.cluster import Cluster
 from espresso.router.connections import Connections
 from espresso.router.documents import Documents
-from espresso.router.guards import guard
+from espresso.router.guards import Guard
 from espresso.router.metrics import Metrics
+from espresso.router.routes import Routes
 from espresso.router.schemas import Schemas
 from espresso.router.tokens import Tokens
 
@@ -28,13 +29,15 @@ def make_app(
     is_in_sync: Callable[[], bool],
     allow_schema_delete: bool,
     other_routes: Iterable[web.RouteDef],
-) -> web.Application:
-    app = web.Application(middlewares=[guard(access, connections, metrics)])
-    # Routes are tried in order, so the busiest come first.
-    app.add_routes(Documents(gateway).routes())
-    app.add_routes(Batches(gateway).routes())
-    app.add_routes(Schemas(gateway, definitions, allow_delete=allow_schema_delete).routes())
-    app.add_routes(Cluster(gateway, is_in_sync).routes())
-    app.add_routes([*Tokens(gateway, access).routes(), *metrics.routes(), *pages.routes()])
-    app.add_routes(other_routes)
-    return app
+) -> Guard:
+    routes = [
+        *Documents(gateway).routes(),
+        *Batches(gateway).routes(),
+        *Schemas(gateway, definitions, allow_delete=allow_schema_delete).routes(),
+        *Cluster(gateway, is_in_sync).routes(),
+        *Tokens(gateway, access).routes(),
+        *metrics.routes(),
+        *pages.routes(),
+        *other_routes,
+    ]
+    return Guard(Routes(routes), access, connections, metrics)

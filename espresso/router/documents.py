@@ -21,11 +21,11 @@ from espresso.router.access import needs
 from espresso.router.lists import list_documents
 from espresso.router.rendering import LARGE_ROW_BYTES, able_to_read
 from espresso.router.responses import answer, place_headers, problem, version_headers
+from espresso.router.routes import DOCUMENTS
 from espresso.schema.catalog import Table
 from espresso.writes import Idempotency, Kind, Operation, WriteBatch
 from espresso.writes.draft import no_such_document
 
-_PATH = r"/{database:[^_/][^/]*}/{table:[^_/][^/]*}{key:(?:/[\s\S]*)?}"
 _KINDS: dict[str, Kind] = {"PUT": "put", "PATCH": "patch", "POST": "patch", "DELETE": "delete"}
 # Without this, caches would take Last-Modified as leave to serve an old copy.
 _CACHING = {hdrs.CACHE_CONTROL: "no-cache", hdrs.VARY: parsing.SCHEMA_VERSION}
@@ -37,14 +37,18 @@ class Documents:
         self._pacer = Pacer()
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.get(_PATH, self.read), *(web.route(m, _PATH, self.write) for m in _KINDS)]
+        return [
+            web.get(DOCUMENTS, self.read),
+            *(web.route(m, DOCUMENTS, self.write) for m in _KINDS),
+        ]
 
     @needs("read")
     async def read(self, request: web.Request) -> web.Response:
         database, table, key = await self._locate(request)
         if len(key) < len(table.schemas.key.names):
             return await list_documents(self._gateway, request, database, table, key)
-        eventual = parsing.is_eventual(parsing.parameters(request, ("consistency",)))
+        given = parsing.parameters(request, ("consistency",))
+        eventual = bool(given) and parsing.is_eventual(given)
         conditions, version = parsing.conditions(request), parsing.schema_version(request)
         table.schemas.schema(version)
         partition = partition_of(key[0], database.partitions)

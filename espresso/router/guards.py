@@ -3,38 +3,55 @@
 import logging
 from time import perf_counter
 
-from aiohttp import hdrs, web
-from aiohttp.typedefs import Handler, Middleware
+from aiohttp import web
 
-from espresso.model.errors import BadRequest, EspressoError, MethodNotAllowed, NotFound, Overloaded
-from espresso.router.access import Access, need_of
+from espresso.model.errors import BadRequest, EspressoError, Overloaded
+from espresso.router.access import Access
 from espresso.router.budget import SHARE, Budget, Share
 from espresso.router.connections import Connections
 from espresso.router.metrics import Metrics
 from espresso.router.responses import problem
+from espresso.router.routes import Routes, database_of
 from espresso.router.turnstile import Turnstile
+
+_RIGHT_OF_WAY = ("secret", "nothing")
+"""Other nodes and health checks, or a busy node would be taken for a dead one."""
 
 _log = logging.getLogger(__name__)
 
 
-def guard(access: Access, connections: Connections, metrics: Metrics) -> Middleware:
-    budget, turnstile = Budget(connections.timeout), Turnstile()
+class Guard:
+    def __init__(
+        self, routes: Routes, access: Access, connections: Connections, metrics: Metrics
+    ) -> None:
+        self.routes = routes
+        self.connections = connections
+        self._access = access
+        self._metrics = metrics
+        self._budget = Budget(connections.timeout)
+        self._turnstile = Turnstile()
 
-    @web.middleware
-    async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
-        started, connection = perf_counter(), request.transport
-        share = request[SHARE] = Share(budget)
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        access, connections = self._access, self.connections
+        started, connection, route = perf_counter(), request.transport, self.routes.find(request)
+        share = request[SHARE] = Share(self._budget)
         connections.request_began(connection)
         try:
-            access.admit(request)
-            if connections.is_crowded and not _has_right_of_way(request):
-                raise Overloaded("The node has too many requests under way. Slow down and retry.")
-            if not (turnstile.try_to_pass() or _has_right_of_way(request)):
-                await turnstile.wait()
+            if access.is_open:
+                access.admit_locally(request)
+            else:
+                access.admit(request, route.need, database_of(route, request))
+            if route.need not in _RIGHT_OF_WAY:
+                if connections.is_crowded:
+                    raise Overloaded(
+                        "The node has too many requests under way. Slow down and retry."
+                    )
+                if not self._turnstile.try_to_pass():
+                    await self._turnstile.wait()
             path = request.rel_url.raw_path
             if path.endswith("/") and path != "/":
                 raise BadRequest("The path ends in a slash. Leave it out; no key part is empty.")
-            response = await handler(request)
+            response = await route.handler(request)
         except Exception as error:
             response = _answer_to(request, error)
         finally:
@@ -43,27 +60,13 @@ def guard(access: Access, connections: Connections, metrics: Metrics) -> Middlew
             ended = perf_counter()
             connections.request_ended(connection, ended)
         # A stream's length says nothing of how quick the server is.
-        metrics.count(request, response.status, None if response.prepared else ended - started)
+        self._metrics.count(route, response.status, None if response.prepared else ended - started)
         return response
-
-    return middleware
-
-
-def _has_right_of_way(request: web.Request) -> bool:
-    """Other nodes and health checks, or a busy node would be taken for a dead one."""
-    return need_of(request) in ("secret", "nothing")
 
 
 def _answer_to(request: web.Request, error: Exception) -> web.Response:
     if isinstance(error, EspressoError):
         return problem(error.to_problem())
-    if isinstance(error, web.HTTPMethodNotAllowed):
-        allowed = ", ".join(sorted(error.allowed_methods))
-        refusal = MethodNotAllowed(f"This path takes {allowed}, not {error.method:.20}.")
-        return problem(refusal.to_problem(), {hdrs.ALLOW: allowed})
-    if isinstance(error, web.HTTPNotFound):
-        hint = "Documents are at /{database}/{table}/{key}, and the console is at /_console."
-        return problem(NotFound(f"There is nothing at this path. {hint}").to_problem())
     if isinstance(error, web.HTTPBadRequest):
         return problem(BadRequest("This request is not what the route takes.").to_problem())
     _log.error("%s %r failed", request.method, request.rel_url.raw_path, exc_info=error)

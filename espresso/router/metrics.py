@@ -29,6 +29,7 @@ from espresso.concurrency import gather
 from espresso.model.errors import EspressoError
 from espresso.router import parsing
 from espresso.router.access import needs
+from espresso.router.routes import Route
 
 Source = Callable[[], Awaitable[Iterable[Metric]]]
 Samples = Iterable[tuple[Sequence[str], float]]
@@ -60,15 +61,14 @@ class Metrics:
             registry=registry,
             buckets=_SECONDS,
         )
-        self._routes: defaultdict[web.AbstractRoute | None, _Tally] = defaultdict(_Tally)
+        self._routes: defaultdict[Route, _Tally] = defaultdict(_Tally)
 
     def routes(self) -> list[web.RouteDef]:
         return [web.get("/_metrics", self.scrape)]
 
-    def count(self, request: web.Request, status: int, seconds: float | None) -> None:
+    def count(self, route: Route, status: int, seconds: float | None) -> None:
         """Labels come from the route table, so no client can add series without bound."""
-        match = request.match_info
-        tally = self._routes[None if match.http_exception else match.route]
+        tally = self._routes[route]
         tally.statuses[status] += 1
         if seconds is not None:
             tally.buckets[bisect_left(_SECONDS, seconds)] += 1
@@ -101,9 +101,7 @@ class Metrics:
         )
         bounds = [*(str(float(bound)) for bound in _SECONDS), "+Inf"]
         for route, tally in self._routes.items():
-            labels = (
-                [route.resource.canonical, route.method] if route and route.resource else ["", ""]
-            )
+            labels = [route.path, route.method]
             answered += [([*labels, str(status)], n) for status, n in tally.statuses.items()]
             buckets = list(zip(bounds, accumulate(tally.buckets), strict=True))
             durations.add_metric(labels, buckets, tally.seconds)

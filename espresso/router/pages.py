@@ -7,7 +7,7 @@ from importlib import resources
 from aiohttp import hdrs, web
 
 from espresso.model.errors import NotFound
-from espresso.router import openapi
+from espresso.router import openapi, parsing
 from espresso.router.access import needs
 from espresso.router.responses import encode
 
@@ -32,7 +32,7 @@ def routes() -> list[web.RouteDef]:
 
 @needs("nothing")
 async def console(request: web.Request) -> web.Response:
-    name = request.match_info.get("file", "index.html")
+    name = (*parsing.segments(request), "index.html")[1]
     if name not in _console_files():
         raise NotFound("The console has no such file.")
     body = (resources.files(__package__) / "console" / name).read_bytes()

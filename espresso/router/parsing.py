@@ -170,6 +170,9 @@ async def _receive(request: web.Request, most: int) -> bytes:
         data = content.read_nowait()
         share.take(len(data))
         return data
+    # Only now, when the token and the stated length have passed.
+    if request.headers.get(hdrs.EXPECT, "").lower() == "100-continue" and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     chunks = []
     async with asyncio.timeout(share.budget.seconds):
         while share.size <= most and (chunk := await content.readany()):

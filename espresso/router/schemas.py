@@ -29,7 +29,7 @@ class Schemas:
         self._allow_delete = allow_delete
 
     def routes(self) -> list[web.RouteDef]:
-        database, table = "/_schemas/{database:[^/]+}", "/_schemas/{database:[^/]+}/{table:[^/]+}"
+        database, table = "/_schemas/{database}", "/_schemas/{database}/{table}"
         return [
             web.get("/_schemas", self.get_all),
             web.get(database, self.get_database),

@@ -29,8 +29,8 @@ class Tokens:
         return [
             web.get("/_whoami", self.who_am_i),
             web.get("/_tokens", self.get_all),
-            web.put("/_tokens/{name:[^/]+}", self.create),
-            web.delete("/_tokens/{name:[^/]+}", self.revoke),
+            web.put("/_tokens/{name}", self.create),
+            web.delete("/_tokens/{name}", self.revoke),
         ]
 
     @needs("any token")

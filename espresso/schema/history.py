@@ -5,9 +5,9 @@ write never drops a stored field that its author could not see: it keeps the fie
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import msgspec
+from msgspec import Struct
 
 from espresso.model.errors import IncompatibleSchema, InvalidDocument, VersionNotFound
 from espresso.model.keys import Key, KeyShape
@@ -20,8 +20,7 @@ from espresso.schema.schema import Schema
 from espresso.schema.types import Field
 
 
-@dataclass(frozen=True, slots=True)
-class Encoded:
+class Encoded(Struct, frozen=True, gc=False):
     """A document as it is stored."""
 
     schema_id: int

@@ -4,8 +4,9 @@ The answer may be given only once everything that it was judged against is commi
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from espresso.model import limits
 from espresso.model.entries import ANSWERS, DROPS, Change, Row, table_key
@@ -25,8 +26,7 @@ class Rows(Protocol):
         """Answers kept under this key by the database's other partitions on this node."""
 
 
-@dataclass(frozen=True, slots=True)
-class Decision:
+class Decision(Struct, frozen=True, gc=False):
     results: list[Result]
     """One per operation that was dealt with; or, for a batch refused whole, its one failure."""
     changes: tuple[Change, ...] = ()

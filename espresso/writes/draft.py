@@ -1,7 +1,8 @@
 """One log entry in the making. Each operation sees the ones before it, and fails without trace."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from espresso.model import limits
 from espresso.model.entries import Audience, Change, Row
@@ -17,8 +18,7 @@ from espresso.writes.operations import Operation, Result, RowOperation
 _SECOND = 1_000_000
 
 
-@dataclass(frozen=True, slots=True)
-class Context:
+class Context(Struct, frozen=True, gc=False):
     catalog: Catalog
     origin: int
     clock: int

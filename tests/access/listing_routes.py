@@ -8,7 +8,7 @@ from espresso.cli.roles import start_roles
 
 def start_and_list(settings, *arguments, **options):
     roles = start_roles(settings, *arguments, **options)
-    table = [(route.method, route.resource.canonical) for route in roles.app.router.routes()]
+    table = [(route.method, route.path) for route in roles.app.routes]
     settings.data.with_name("routes.json").write_text(json.dumps(table))
     return roles
 
