@@ -19,7 +19,7 @@ from espresso.model import tls
 from espresso.model.errors import SetupError
 from espresso.model.partitions import random_id
 from espresso.node import DataFolder, FolderOwner, Node, lock_folder
-from espresso.storage.location import Location
+from espresso.storage.location import Location, LocationError
 
 _SESSION_SECONDS = 4.0
 _LINGER_SECONDS = 0.25
@@ -42,7 +42,7 @@ async def serve(settings: Settings, stopping: Stopping) -> None:
         url, backups = own_url(settings, listener), Location(settings.backup_url)
         # A node with data must be able to start while the backup location is out of reach.
         if settings.backups and folder.owner() is None:
-            await asyncio.to_thread(backups.require_writable)
+            await _require_writable(backups)
         coordinator = await stack.enter_async_context(_open_coordinator(settings))
         identity, owner = await _identify(settings, folder, coordinator)
         session = await stack.enter_async_context(transport.open_session(settings.token, trust))
@@ -79,6 +79,13 @@ async def _stay_registered(
     (folder.path / REMOVED_FILE).touch()
     _log.info("%s has been removed from its cluster, and stops", registration.name)
     stopping.set()
+
+
+async def _require_writable(backups: Location) -> None:
+    try:
+        await asyncio.to_thread(backups.require_writable)
+    except LocationError as error:
+        raise SetupError(f"The backup location (--backups) is of no use. {error}") from None
 
 
 def _open_coordinator(settings: Settings) -> AbstractAsyncContextManager[Coordinator]:

@@ -105,7 +105,7 @@ class Log:
             self._effects.committed()
 
     @property
-    def is_written(self) -> bool:
+    def _is_written(self) -> bool:
         """Whether every change so far is on its way to the disk, or there."""
         return (
             self._written == self.last
@@ -115,7 +115,7 @@ class Log:
 
     def sync(self, now: float, synced: Callable[[float], None]) -> None:
         """Calls `synced` once the log and the generation, as they are now, are on disk."""
-        if self.is_written and not self._writes_under_way:
+        if self._is_written and not self._writes_under_way:
             synced(now)
             return
 

@@ -38,7 +38,7 @@ class Master:
         self._down = down
         self.generation = membership.record.generation
         self._marker = Entry(make_scn(self.generation, 1), log.last, log.time)
-        self._synced = 0
+        self._synced, self._syncing = 0, self._marker.scn
         self._is_open = False
         """True from when the marker is on disk until the generation ends."""
         self._has_ended = False
@@ -125,7 +125,9 @@ class Master:
     def flush(self, now: float) -> None:
         if not self._is_open:
             return
-        if not self._log.is_written:
+        # Answering a deposed master may have sent entries to the disk, with no word back to here.
+        if self._syncing < self._log.last:
+            self._syncing = self._log.last
             self._log.sync(now, partial(self._on_synced, self._log.last))
         for follower in self._followers.values():
             if follower.node not in self._down:

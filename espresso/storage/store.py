@@ -49,7 +49,7 @@ class Store:
         self._has_work = asyncio.Event()
         self._space_checked_at = 0.0
         self._unchecked_bytes = 0
-        self._is_nearly_full = False
+        self._is_nearly_full = self._should_empty_wal = False
 
     def submit(self, work: Sequence[Step], size: int, done: Callable[[], object]) -> None:
         """`size` is roughly the bytes to be written. Callers bound what they have under way."""
@@ -71,8 +71,11 @@ class Store:
         ):
             usage = shutil.disk_usage(self._path.parent)
             # The next checkpoint copies the WAL into the file, which may grow by as much.
-            free = usage.free - Path(f"{self._path}-wal").stat().st_size
-            self._is_nearly_full = free < min(_RESERVE_BYTES, usage.total // 4)
+            wal = Path(f"{self._path}-wal").stat().st_size
+            self._is_nearly_full = usage.free - wal < min(_RESERVE_BYTES, usage.total // 4)
+            if self._is_nearly_full and limits.MIB < wal < usage.free:
+                self._should_empty_wal = True
+                self._has_work.set()
             self._space_checked_at, self._unchecked_bytes = now, 0
         return self._is_nearly_full
 
@@ -82,6 +85,9 @@ class Store:
             batch, callbacks = self._take_batch()
             try:
                 await self._commit(batch)
+                if self._should_empty_wal:
+                    self._should_empty_wal = False
+                    await self._writer.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
             except sqlite3.Error as error:
                 # After a failed sync nobody knows what the disk holds. Only a restart finds out.
                 raise SetupError(
@@ -162,6 +168,8 @@ async def _prepare(writer: aiosqlite.Connection, path: Path) -> None:
     require_format(f"The data file {path}", found, layout.FORMAT)
     await writer.executescript(_WRITER_SETTINGS + ("" if found else layout.TABLES))
     await writer.executescript(steps.triggers() + layout.INDEX_TRIGGERS)
+    # From here on only a checkpoint can wait, for a reader, and commits would wait behind it.
+    await writer.execute_fetchall("PRAGMA busy_timeout = 100")
 
 
 def erase_store(path: Path) -> None:

@@ -31,7 +31,7 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     assert all(
         line.startswith(str(site)) for line in run(sys.executable, "-c", WHERE_FROM).splitlines()
     )
-    assert len(list(site.glob("*/py.typed"))) == 2
+    assert len(list(site.glob("*/py.typed"))) == 4
 
     (tmp_path / "message.avsc").write_text(json.dumps(MESSAGE))
     with subprocess.Popen(

@@ -4,7 +4,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from espresso.cli import main, server
+from espresso.cli import main, roles
 from espresso.cluster.planner import plan
 
 
@@ -15,5 +15,5 @@ def plan_or_raise(situation):
 
 
 if __name__ == "__main__":
-    server.Controller = partial(server.Controller, planner=plan_or_raise)
+    roles.Controller = partial(roles.Controller, planner=plan_or_raise)
     main(sys.argv[sys.argv.index("serve") :])

@@ -35,7 +35,7 @@ async def test_nodes_that_must_not_join_are_refused(tmp_path, zookeeper):
         assert f"'n1' is in use by another running node, at {ours['n1'].url}" in name
         assert f"'n2' is in use by another running node, at {ours['n2'].url}" in copy
         assert "is a copy" in copy
-        assert "Cannot write to the backup location" in backups
+        assert "Cannot write to" in backups
         assert (no_backups.returncode, "needs --backups" in no_backups.stderr) == (2, True)
 
         assert (await ours.state())["nodes"] == before["nodes"]

@@ -55,7 +55,7 @@ def test_dates_compare_by_whole_seconds(version, offset):
 @given(st.lists(st.integers(1, 3), min_size=1))
 def test_each_write_has_a_new_etag_and_a_version_has_one_pair_per_origin(origins):
     version, etags = b"", set()
-    for time, origin in enumerate(origins):
+    for time, origin in enumerate(origins, start=1):
         version = next_version(version, time, origin)
         etags.add(etag_of(version))
         assert time_of(version) == time

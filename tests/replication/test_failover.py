@@ -1,9 +1,10 @@
 from copy import deepcopy
 
-from espresso.model.entries import Entry
+from espresso.model.entries import Change, Entry, Row
 from espresso.model.scn import LAST_SEQUENCE, make_scn
+from espresso.replication.messages import Append
 from espresso.replication.timing import HANDOVER, QUIET, TICK
-from tests.replication.stage import KEY, TABLE, Stage
+from tests.replication.stage import KEY, TABLE, Answer, Stage
 
 
 def test_three_writes_and_a_failover():
@@ -160,3 +161,15 @@ def test_a_master_sends_nothing_until_its_marker_is_on_its_own_disk():
     b.holds_syncs = False
     stage.settle()
     assert a.stored_log == "(1,1) (2,1)"
+
+
+def test_a_write_commits_though_a_deposed_master_made_the_log_sync_first():
+    a, b, _ = stage = Stage("ABC")
+    stage.fail_over_to(b)
+    b.master.append((Change(Row(TABLE, KEY, 1, b"new", b"")),), 0, "")
+    b.master.when_committed(b.now, write := Answer())
+    stale = Append(stage.record.history, 1, 1, a.now, 0, 0, ())
+    b.replica.on_message(a.name, stale, b.now)
+    stage.settle()
+
+    assert write.outcome is True
