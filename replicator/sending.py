@@ -21,8 +21,8 @@ from replicator.line import TimedOut, Withdrawn
 from replicator.protocol import OutOfStep, Shipment, Transaction, Welcome
 from replicator.troubles import Troubles
 
-_IN_FLIGHT = 16
-_LEAST_BATCH_BYTES, _MOST_BATCH_BYTES = 32 * limits.KIB, 1 * limits.MIB
+_IN_FLIGHT = 12
+_LEAST_BATCH_BYTES, _MOST_BATCH_BYTES = 32 * limits.KIB, 2 * limits.MIB
 _ITEM_BYTES = 100
 """So that a long run of entries with nothing to ship also ends a batch."""
 _PAUSE_SECONDS = 0.1

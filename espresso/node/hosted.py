@@ -39,10 +39,23 @@ class Shelf:
     """Partitions whose replicas are too far behind for the master's log."""
     keeps_tombstones: bool = False
     needs_indexing: Signal = field(default_factory=Signal)
-    apply_timer: asyncio.TimerHandle | None = None
+    _apply_timer: asyncio.TimerHandle | None = None
+    _apply_at: float = 0.0
 
-    def apply_all(self) -> None:
-        self.apply_timer = None
+    def apply_later(self) -> None:
+        if self._apply_timer is None:
+            self._apply_at = monotonic() + _APPLY_SECONDS
+            loop = asyncio.get_running_loop()
+            self._apply_timer = loop.call_later(2 * _APPLY_SECONDS, self._apply_all)
+
+    def apply_if_due(self) -> None:
+        """For when a commit is about to be made anyway. By itself, applying costs a sync."""
+        if self._apply_timer and monotonic() >= self._apply_at:
+            self._apply_timer.cancel()
+            self._apply_all()
+
+    def _apply_all(self) -> None:
+        self._apply_timer = None
         for hosted in self.unapplied:
             hosted.apply()
 
@@ -161,6 +174,7 @@ class HostedReplica:
             size += entry.size
         self.shelf.unapplied.add(self)
         self.shelf.store.submit(work, size, partial(self.tell, synced))
+        self.shelf.apply_if_due()
 
     def fetch(self, after: int, through: int, found: Callable[[list[Entry], float], None]) -> None:
         async def read() -> None:
@@ -198,8 +212,8 @@ class HostedReplica:
         shelf.committed.fire()
         if self.log.size >= shelf.overlay_bytes // 2:
             self.apply()
-        elif shelf.apply_timer is None:
-            shelf.apply_timer = self._loop.call_later(_APPLY_SECONDS, shelf.apply_all)
+        else:
+            shelf.apply_later()
 
     def _on_alarm(self) -> None:
         self._alarm = None

@@ -23,6 +23,7 @@ from espresso.model.errors import Forbidden, Unauthorized
 Need = Role | Literal["nothing", "any token", "secret"]
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
+_MOST_REMEMBERED = 1024
 _MEETS: dict[Role, tuple[Need, ...]] = {
     "read": ("read",),
     "write": ("read", "write"),
@@ -75,6 +76,8 @@ class Access:
         self._secret_hash = hash_of(secret or "")
         self._advertised_host = advertised_host
         self._grants: dict[str, Grant] = {}
+        self._accepted: dict[str, tuple[str, Grant]] = {}
+        """By header, so that a token is hashed once and not for each request."""
         self._in_use: dict[asyncio.Transport, str] = {}
         """The hash under which each connection's present request was let in."""
         view.on_tokens_changed = self._read_tokens
@@ -95,19 +98,26 @@ class Access:
             self._in_use.pop(connection, None)
 
     def _grant(self, request: web.Request) -> Grant:
-        scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
-        if scheme.lower() != "bearer":
-            raise Unauthorized("This needs a token. Send 'Authorization: Bearer' and the token.")
-        hash = hash_of(token.strip())
-        if hmac.compare_digest(hash, self._secret_hash):
-            return _EVERYTHING
-        if (grant := self._grants.get(hash)) is None:
-            raise Unauthorized("The token is not this cluster's, or has been revoked.")
-        if connection := request.transport:
+        header = request.headers.get(hdrs.AUTHORIZATION, "")
+        hash, grant = self._accepted.get(header) or self._check(header)
+        if grant is not _EVERYTHING and (connection := request.transport):
             self._in_use[connection] = hash
         return grant
 
+    def _check(self, header: str) -> tuple[str, Grant]:
+        scheme, _, token = header.partition(" ")
+        if scheme.lower() != "bearer":
+            raise Unauthorized("This needs a token. Send 'Authorization: Bearer' and the token.")
+        hash = hash_of(token.strip())
+        is_secret = hmac.compare_digest(hash, self._secret_hash)
+        if (grant := _EVERYTHING if is_secret else self._grants.get(hash)) is None:
+            raise Unauthorized("The token is not this cluster's, or has been revoked.")
+        if len(self._accepted) < _MOST_REMEMBERED:
+            self._accepted[header] = hash, grant
+        return hash, grant
+
     def _read_tokens(self) -> None:
+        self._accepted.clear()
         self._grants = {
             token.hash: Grant(name, token.role, token.database)
             for name, token in self._view.tokens.items()

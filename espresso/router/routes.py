@@ -27,6 +27,7 @@ class Route:
     path: str
     handler: Handler
     need: Need
+    database_segment: int | None = None
 
 
 class Routes:
@@ -36,7 +37,9 @@ class Routes:
             has_head = given.method == hdrs.METH_GET and given.kwargs.get("allow_head", True)
             for method in (given.method, hdrs.METH_HEAD)[: 1 + has_head]:
                 handler = cast(Handler, given.handler)
-                route = Route(method, given.path, handler, need_of(handler))
+                route = Route(
+                    method, given.path, handler, need_of(handler), _database_segment(given.path)
+                )
                 self._by_path.setdefault(given.path, {})[method] = route
         # Sorted, "/_schemas/{database}" comes before "/{database}/_changes", as it must.
         self._patterns = [(p, p.split("/")) for p in sorted(self._by_path) if p != DOCUMENTS]
@@ -68,10 +71,15 @@ class Routes:
 
 def database_of(route: Route, request: web.Request) -> str:
     """The one that the request's path names; if it names none, all of them."""
-    before, found, _ = route.path.partition("{database}")
-    if not found:
+    if route.database_segment is None:
         return EVERY_DATABASE
-    return unquote(request.rel_url.raw_path.split("/", 3)[before.count("/")])
+    name = request.rel_url.raw_path.split("/", 3)[route.database_segment]
+    return unquote(name) if "%" in name else name
+
+
+def _database_segment(path: str) -> int | None:
+    before, found, _ = path.partition("{database}")
+    return before.count("/") if found else None
 
 
 def _is_users(segment: str) -> bool:

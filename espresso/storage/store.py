@@ -145,6 +145,7 @@ async def open_store(path: Path) -> AsyncIterator[Store]:
             await _prepare(writer, path)
             points = sqlite3.connect(read_only, uri=True, isolation_level=None)
             stack.enter_context(closing(points))
+            points.execute("PRAGMA cache_size = -8000")
             scans = aiosqlite.connect(read_only, uri=True, isolation_level=None)
             reader = Reader(path, read_only, points, await stack.enter_async_context(scans))
         except sqlite3.Error as error:
