@@ -73,6 +73,14 @@ class Line:
             self.breaker.record(permit, call.outcome, time.monotonic(), call.cause)
             self._may_admit.fire()
 
+    async def until_closed(self) -> None:
+        while self.breaker.state != "closed":
+            await self._may_admit.wait()
+
+    async def until_tripped(self) -> None:
+        while self.breaker.state == "closed":
+            await self._may_admit.wait()
+
     async def post(self, call: Call, path: str, message: object, answer: type[Answer]) -> Answer:
         if not self.breaker.honours(call.permit):
             raise Withdrawn

@@ -60,6 +60,7 @@ class Sender:
         """Sends the feed's partitions until the feed fails."""
         feed, places = self._feed, self._progress.places
         async with background() as tasks:
+            tasks.start(self._rest_in_outages())
             while not feed.failure:
                 changed = feed.changed.upcoming()
                 behind = {p for p, head in feed.heads.items() if is_behind(places[p], head)}
@@ -68,6 +69,13 @@ class Sender:
                     tasks.start(self._catch_up(partition))
                 await self._tiers.holds.release(feed.heads.keys() - behind)
                 await wait(changed, None)
+
+    async def _rest_in_outages(self) -> None:
+        """Following changes that cannot be sent would only slow down their writers."""
+        while True:
+            await self._line.until_tripped()
+            with self._feed.resting():
+                await self._line.until_closed()
 
     async def _catch_up(self, partition: int) -> None:
         """A partition that waits has no slot, so that it keeps no other from going on."""

@@ -29,10 +29,26 @@ class Feed:
         self.failure: EspressoError | None = None
         self.changed = Signal()
         self.streams = 0
+        self._resting = 0
+        self._wanted = Signal()
         self._gateway = gateway
         self._buffer = buffer
         self._database = database
         self._polled = positions(heads)
+
+    def add_stream(self) -> None:
+        self.streams += 1
+        self._wanted.fire()
+
+    @contextmanager
+    def resting(self) -> Iterator[None]:
+        """For a stream that can pass nothing on. While all rest, only the heads are followed."""
+        self._resting += 1
+        try:
+            yield
+        finally:
+            self._resting -= 1
+            self._wanted.fire()
 
     def raise_heads(self, heads: dict[int, Position]) -> None:
         for partition, head in heads.items():
@@ -74,6 +90,9 @@ class Feed:
     async def _poll(self, node: str | None, partitions: Sequence[int]) -> None:
         database = self._database
         while True:
+            while self._resting >= self.streams:
+                await self._wanted.wait()
+                self._polled |= {partition: self.heads[partition] for partition in partitions}
             after = {partition: self._polled[partition] for partition in partitions}
             request = ReadLog(database.id, database.revision, after, _POLL_SECONDS)
             try:
@@ -121,7 +140,7 @@ class Feeds:
             self._running[key] = feed, self._tasks.start(feed.run())
         feed, task = shared = self._running[key]
         feed.raise_heads(positions(heads))
-        feed.streams += 1
+        feed.add_stream()
         try:
             yield feed
         finally:

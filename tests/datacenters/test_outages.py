@@ -7,6 +7,7 @@ import pytest
 
 from tests.datacenters.helpers import until
 from tests.datacenters.ways import answer_500, hang
+from tests.operations.helpers import scrape
 
 CAUSES = {"refusing": "Cannot reach", "hanging": "did not answer in time", "500": "answered 500"}
 
@@ -65,6 +66,27 @@ async def test_a_lone_caller_is_refused_while_the_breaker_is_open(world, east, w
     await link.change(breaker={"failures": 3, "open_seconds": 0.01, "max_open_seconds": 0.01})
     await link.until(lambda state: state["refused"] >= 3)
     assert len(link.logged("held up")) <= 2, "once for each of its settings"
+
+
+async def test_a_link_that_is_cut_off_does_not_read_what_it_cannot_send(world, east, west):
+    await east.create(1)
+    link = await world.link(east, west)
+    await link.change(breaker={"failures": 1, "open_seconds": 60, "max_open_seconds": 60})
+    await east.put("bob/0")
+    await world.assert_convergent(east, west)
+    link.way.fault = answer_500
+    await east.put("bob/1")
+    await link.until(lambda state: state["breaker"] == "open")
+    buffered = (await scrape(east.http))("relay_buffer_bytes")
+
+    for id in range(2, 22):
+        await east.put(f"bob/{id}", "x" * 10_000)
+    # A poll that was already waiting brings the first of them.
+    assert (await scrape(east.http))("relay_buffer_bytes") - buffered < 30_000
+
+    await link.way.heal()
+    await link.change(breaker={"open_seconds": 1})
+    assert len(await world.assert_convergent(east, west)) == 22
 
 
 async def test_a_backlog_drains_after_an_outage_longer_than_the_log(world, west, north):
