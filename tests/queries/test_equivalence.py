@@ -97,7 +97,10 @@ async def test_indexed_equals_unindexed_equals_plain_python(tmp_path, seed):
                 await table.write(writes)
             await late.change(indexes=[], search=[])
             await late.change(**INDEXED)
-            for _ in range(40):
+            for asked in range(400):
+                # The last round goes on until it has drawn the rarest way too.
+                if asked >= 40 and (round < 2 or taken.keys() == EVERY_WAY):
+                    break
                 question, limit = plain.Question.some(random), random.choice([3, 7, 12, 30, 1000])
                 await check(late, question, documents, 1000, is_ordered=True)
                 await check(bare, question, documents, 1000, is_ordered=False)
