@@ -75,11 +75,10 @@ def has_place(location: Location, folder: str, backup: str, offset: int) -> bool
 
 
 def _read(location: Location, path: str, backup: str, offset: int) -> list[tuple[Block, int]]:
-    if offset == START:
-        header = location.read(path, 0, START)
-        if len(header) < START or not header.startswith(_MAGIC):
-            raise ValueError
-        require_format(f"The bootstrap file {path}", header[-1], FORMAT)
+    header = location.read(path, 0, START)
+    if len(header) < START or not header.startswith(_MAGIC):
+        raise ValueError
+    require_format(f"The bootstrap file {path}", header[-1], FORMAT)
     data = location.read(path, offset, offset + _READ_BYTES)
     first = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES])
     if len(data) == _READ_BYTES < first < _MOST_FRAME_BYTES:

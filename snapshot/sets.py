@@ -23,9 +23,12 @@ class File(Struct, frozen=True):
     sha256: str = ""
 
 
-class Listing(Struct, frozen=True):
+class _Numbered(Struct):
+    format: int
+
+
+class _Listing(_Numbered):
     files: list[File]
-    format: int = _FORMAT
 
 
 def folder_of(database: str, id: str) -> str:
@@ -33,14 +36,14 @@ def folder_of(database: str, id: str) -> str:
 
 
 def finish(location: Location, folder: str, files: list[File]) -> None:
-    location.write(f"{folder}/_manifest.json", json.encode(Listing(files)))
+    location.write(f"{folder}/_manifest.json", json.encode(_Listing(_FORMAT, files)))
     location.write(f"{folder}/{SUCCESS}", b"")
 
 
 def files_of(location: Location, folder: str) -> list[File]:
     try:
-        listing = json.decode(location.read(f"{folder}/_manifest.json"), type=Listing)
-    except (FileNotFoundError, DecodeError):
+        data = location.read(f"{folder}/_manifest.json")
+        require_format(f"The snapshot {folder}", json.decode(data, type=_Numbered).format, _FORMAT)
+        return json.decode(data, type=_Listing).files
+    except (FileNotFoundError, DecodeError, UnicodeError):
         raise BackupDamaged(f"The snapshot {folder} has lost its manifest.") from None
-    require_format(f"The snapshot {folder}", listing.format, _FORMAT)
-    return listing.files
