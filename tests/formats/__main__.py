@@ -1,0 +1,94 @@
+"""`python -m tests.formats tests/formats/vN` writes this version's fixture into a new folder.
+
+Do that whenever a stored format gets a new number. Then copy the last folder's tests beside it,
+and add what is new. Older folders never change: their tests are the proof that old data opens.
+
+| file | holds |
+| --- | --- |
+| `files.tar.xz` | two data folders with their coordinators and backups, and a mirror |
+| `znodes.json` | the records of east's coordinator, as ZooKeeper holds them |
+| `issued.json` | the cursors, tokens and ETags that east gave to its clients |
+"""
+
+import asyncio
+import json
+import shutil
+import sqlite3
+import sys
+import tarfile
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from espresso.coordination import Create, Set
+from espresso.coordination.zookeeper import open_zookeeper
+from tests.formats import story, znodes
+from tests.support.zookeeper import ZooKeeperServer
+
+_UNAPPLIED = "SELECT count(*) FROM log JOIN replicas ON replicas.id = replica WHERE scn > applied"
+_STORED = ("*/node.json", "*/coordinator.sqlite", "*/databases/*.sqlite", "*/databases/*-wal")
+
+
+async def write_fixture(fixture, scratch):
+    folder = scratch / "told"
+    folder.mkdir()
+    issued = await story.tell(folder)
+    _require_unapplied_entry(shutil.copytree(folder / "east", scratch / "probe"))
+    coordinator = folder / "east" / "coordinator.sqlite"
+    _forget_own_path(coordinator, folder)
+    with ZooKeeperServer(scratch / "zookeeper") as zookeeper:
+        await _copy_records(coordinator, f"{zookeeper.address}/east")
+        held = znodes.dump(zookeeper.address, "/east")
+    fixture.mkdir(exist_ok=True)
+    _pack(folder, fixture / "files.tar.xz")
+    for name, value in (("znodes.json", held), ("issued.json", issued)):
+        (fixture / name).write_text(json.dumps(value, indent=1, sort_keys=True) + "\n")
+
+
+def _require_unapplied_entry(data):
+    counts = []
+    for path in data.glob("databases/*.sqlite"):
+        with closing(sqlite3.connect(path)) as file:
+            counts += file.execute(_UNAPPLIED).fetchone()
+    assert sum(counts) == 1, "the kill came too late to leave one entry in the log: run this again"
+
+
+def _forget_own_path(coordinator, folder):
+    """A restored database's records say where it was loaded from, which is never read again."""
+    with closing(sqlite3.connect(coordinator, isolation_level=None)) as file:
+        file.execute(
+            "UPDATE records SET data = CAST(replace(data, ?, 'memory://lost') AS BLOB)",
+            [str(folder / "east" / "backups")],
+        )
+        file.execute("VACUUM")
+
+
+async def _copy_records(coordinator, address):
+    """All but the ephemeral ones, which end with their process."""
+    with closing(sqlite3.connect(coordinator)) as file:
+        lasting = "SELECT path, version, data FROM records WHERE version NOT NULL AND owner IS NULL"
+        records = file.execute(lasting).fetchall()
+    async with open_zookeeper(address) as zookeeper:
+        for path, version, data in records:
+            await zookeeper.commit([Create(path, data)])
+            for before in range(version):
+                await zookeeper.commit([Set(path, data, before)])
+
+
+def _pack(folder, target):
+    backups = [path for path in folder.glob("east/backups/**/*") if path.is_file()]
+    files = [path for pattern in _STORED for path in folder.glob(pattern)]
+    with tarfile.open(target, "x:xz", preset=9) as archive:
+        for path in sorted([*files, *backups, folder / "mirror.sqlite"]):
+            assert bytes(folder) not in path.read_bytes(), f"{path} names this machine's folder"
+            member = tarfile.TarInfo(str(path.relative_to(folder)))
+            member.size = path.stat().st_size
+            with path.open("rb") as file:
+                archive.addfile(member, file)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as scratch:
+        asyncio.run(write_fixture(Path(sys.argv[1]), Path(scratch).resolve()))

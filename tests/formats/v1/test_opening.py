@@ -1,0 +1,282 @@
+"""All that was stored in format 1 opens whole. Neither the fixture nor these tests may change."""
+
+import asyncio
+import hashlib
+import subprocess
+from datetime import UTC, datetime
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+
+from tests.api.helpers import documents, of_type
+from tests.backups.helpers import avro_rows, restore, until
+from tests.datacenters.ways import Way
+from tests.formats import znodes
+from tests.formats.helpers import QUIET, SECRET, east_in, read, sql, unpack
+from tests.formats.v1.contents import (
+    BACKED_UP,
+    HISTORY,
+    MESSAGES,
+    OTHER_TABLES,
+    SAMPLE,
+    SINCE_THE_CURSORS,
+)
+from tests.support.servers import ESPRESSO, Http, Server
+from tests.support.zookeeper import ZooKeeperServer, require_zookeeper
+
+FIXTURE = Path(__file__).parent
+ISSUED = read(FIXTURE, "issued.json")
+
+
+@pytest.fixture(scope="module")
+def embedded(tmp_path_factory):
+    with east_in(unpack(FIXTURE, tmp_path_factory.mktemp("embedded"))) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def on_zookeeper(tmp_path_factory):
+    require_zookeeper()
+    folder = unpack(FIXTURE, tmp_path_factory.mktemp("zookeeper"))
+    (folder / "east" / "coordinator.sqlite").unlink()
+    with ZooKeeperServer(folder / "zookeeper") as zookeeper:
+        znodes.load(zookeeper.address, "/east", read(FIXTURE, "znodes.json"))
+        with east_in(folder, f"--zookeeper={zookeeper.address}/east") as server:
+            yield server
+
+
+@pytest.fixture(params=["embedded", "on_zookeeper"])
+def server(request):
+    """Tests that share it leave `mail` as it is."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+async def http(server):
+    async with Http(server.url, SECRET) as connected:
+        yield connected
+
+
+def name_of(item):
+    return "/".join(map(str, item["key"]))
+
+
+async def assert_holds(http, db, messages):
+    listed = await http.list_all(f"/{db}/messages")
+    assert [(name_of(item), item["etag"], item["document"]) for item in listed] == [
+        (key, ISSUED["etags"][key], document) for key, document in messages.items()
+    ]
+    for table, held in OTHER_TABLES.items():
+        assert await documents(http, f"/{db}/{table}") == held
+
+
+async def found(http, path):
+    page = (await http.get(f"{path}&explain=true")).json
+    return page["index"], [name_of(item) for item in page["documents"]]
+
+
+async def until_indexed(http, db, table):
+    async def is_ready():
+        return (await http.get(f"/_schemas/{db}/{table}")).json["indexing"]["ready"]
+
+    await until(is_ready)
+
+
+async def changed(http, **options):
+    return [(change["op"], name_of(change)) for change in await http.changes("mail", **options)]
+
+
+def test_the_fixture_has_every_kind_of_record(tmp_path):
+    lasting = {"cluster", "nodes", "databases", "names", "schemas", "partitions", "backups"}
+    lasting |= {"rounds", "assignments", "checkpoints", "links", "tokens"}
+    file = unpack(FIXTURE, tmp_path) / "east" / "coordinator.sqlite"
+    paths = [path for (path,) in sql(file, "SELECT path FROM records WHERE data NOT NULL")]
+    assert {path.split("/")[0] for path in paths} == lasting | {"live", "members"}
+    assert {path.split("/")[0] for path in read(FIXTURE, "znodes.json")} == lasting
+
+
+async def test_documents_and_their_etags(http):
+    await assert_holds(http, "mail", MESSAGES)
+    await assert_holds(http, "copy", BACKED_UP)
+    assert (await http.get("/mail/messages/ann/-2")).json == MESSAGES["ann/-2"]
+    assert (await http.get(f"/mail/samples/{SAMPLE['id']}")).json == SAMPLE
+    for gone in ("/mail/messages/bob/2", "/mail/messages/bob/4", "/mail/drafts", "/deleted/any"):
+        assert (await http.get(gone)).status == 404
+
+
+async def test_definitions(http):
+    cluster = (await http.get("/_cluster")).json
+    assert (cluster["datacenter"], [n["name"] for n in cluster["nodes"]]) == ("east", ["node-1"])
+    counts = {name: len(db["partitions"]) for name, db in cluster["databases"].items()}
+    assert counts.items() >= {"mail": 2, "copy": 2, "visits": 1}.items()
+    table = (await http.get("/_schemas/mail/messages")).json
+    settings = {"version": 3, "key": ["mailbox", "id"], "before_images": True}
+    assert table.items() >= (settings | {"indexes": ["reads"], "search": ["subject"]}).items()
+    assert (await http.get("/_schemas/mail/sessions")).json["ttl_seconds"] == 86_400
+    for version in (1, 2, 3):
+        fields = (await http.get(f"/_schemas/mail/messages/{version}")).json["schema"]["fields"]
+        assert [field["name"] for field in fields] == list(MESSAGES["ann/1"])[: 3 + version]
+
+
+async def test_indexes_and_search(http):
+    for table in ("messages", "samples"):
+        await until_indexed(http, "mail", table)
+    for query, expected in {
+        "where=reads=2": ("reads", ["ann/-2", "ann/7"]),
+        "where=reads%3E0&order=reads": ("reads", ["ann/1", "ann/-2", "ann/7", "bob/1"]),
+        "search=tea": ("search", ["ann/-2", "ann/1", "ann/7"]),
+        f"search={quote('ελλαδα')}": ("search", ["ann/1"]),
+    }.items():
+        assert await found(http, f"/mail/messages?{query}") == expected
+    values = SAMPLE | {"flag": "true", "tags": "ü"}
+    for field in values.keys() - {"id", "counts"}:
+        query = f"where={field}={quote(str(values[field]), safe='')}"
+        assert await found(http, f"/mail/samples?{query}") == (field, [SAMPLE["id"]])
+
+
+async def test_the_log(http):
+    lines = await http.lines("mail", before=True)
+    told = {0: [], 1: []}
+    for line in lines:
+        if line["type"] == "table_dropped":
+            told[line["partition"]].append(f"drop {line['table']}")
+        elif line["type"] == "transaction":
+            changes = (f"{c['op']} {c['table']} {name_of(c)}" for c in line["changes"])
+            told[line["partition"]].append(", ".join(changes))
+            assert (line["origin"], line["time"][:4]) in (("east", "2199"), ("east", "2200"))
+    assert told == HISTORY
+    patched, _ = next(line["changes"] for line in lines if len(line.get("changes", ())) == 2)
+    assert patched["document"] == MESSAGES["bob/1"]
+    assert patched["before"] == MESSAGES["bob/1"] | {"reads": 0}
+
+
+async def test_expiry(http):
+    (session,) = await http.changes("mail", tables=["sessions"], format="rows")
+    assert abs(session["expires"] / 1e6 - datetime(2200, 1, 2, tzinfo=UTC).timestamp()) < 600
+    assert (await http.get("/visits/pages/1")).status == 404
+
+    async def is_swept():
+        return [change["op"] for change in await http.changes("visits")] == ["put", "delete"]
+
+    await until(is_swept)
+
+
+async def test_an_idempotency_answer(http):
+    once = {"Idempotency-Key": "once", "If-None-Match": "*"}
+    retry = await http.put("/mail/messages/bob/6", b'{"subject": "Once", "label": "new"}', once)
+    assert (retry.status, retry.json) == (201, ISSUED["answer"])
+    assert (await http.put("/mail/messages/bob/6", {}, once)).status == 422
+
+
+async def test_a_conflict(http):
+    (loser,) = (await http.get("/mail/_conflicts")).json["conflicts"]
+    assert (loser["op"], loser["origin"], name_of(loser)) == ("put", "west", "ann/5")
+    assert loser["document"] == MESSAGES["ann/5"] | {"subject": "From west"}
+    assert loser["winner_etag"] == ISSUED["etags"]["ann/5"]
+
+
+async def test_tokens(server):
+    for name, role in (("reader", "read"), ("linker", "link")):
+        async with Http(server.url, ISSUED[f"{role}_token"]) as http:
+            me = (await http.get("/_whoami")).json
+            assert (me["name"], me["role"], me["database"]) == (name, role, "mail")
+            assert (await http.get("/copy/messages")).status == 403
+
+
+async def test_cursors_and_a_groups_checkpoint(http):
+    assert await changed(http, since=ISSUED["cursor"]) == SINCE_THE_CURSORS
+    group = (await http.get("/mail/_groups/search")).json
+    assert (group["tables"], group["lag"]) == (["messages"], 3)
+    assert (
+        await http.put("/mail/_groups/search", {"cursor": ISSUED["member_cursor"]})
+    ).status == 200
+    assert await changed(http, group="search") == SINCE_THE_CURSORS
+
+
+async def test_page_tokens(http):
+    page = (await http.get(f"/mail/messages?limit=2&after={ISSUED['page']}")).json
+    assert list(map(name_of, page["documents"])) == ["ann/5", "ann/7"]
+    ordered = f"/mail/messages?order=reads&reverse=true&limit=3&after={ISSUED['query_page']}"
+    assert await found(http, ordered) == ("reads", ["ann/7", "ann/-2", "ann/1"])
+
+
+async def test_a_bootstrap_file_and_a_cursor_inside_it(http):
+    rest = [BACKED_UP["ann/-2"], BACKED_UP["ann/1"], BACKED_UP["ann/5"], {"id": 1}]
+    whole = await http.changes("copy", partitions=[1])
+    assert [change["document"] for change in whole] == OTHER_TABLES["files"] + rest
+    rows = await http.changes("copy", partitions=[1], format="rows")
+    assert [row["etag"] for row in rows] == [change["etag"] for change in whole]
+    lines = await http.lines("copy", partitions=[1], since=ISSUED["bootstrap_cursor"])
+    assert [c["document"] for line in of_type("snapshot", lines) for c in line["changes"]] == rest
+    assert (of_type("snapshot_begin", lines), len(of_type("snapshot_end", lines))) == ([], 1)
+
+
+async def test_an_avro_snapshot(server, http, tmp_path):
+    (snapshot,) = (await http.get("/mail/_snapshots")).json["snapshots"]
+    assert snapshot["id"] == ISSUED["snapshot"]
+    held = {}
+    for file in snapshot["files"]:
+        data = (await http.get(file["url"].removeprefix(server.url))).body
+        assert hashlib.sha256(data).hexdigest() == file["sha256"]
+        (tmp_path / "file").write_bytes(data)
+        rows = avro_rows(tmp_path / "file")
+        assert len(rows) == file["records"]
+        held.setdefault(file["table"], []).extend(rows)
+    assert {f"{m['mailbox']}/{m['id']}": m for m in held.pop("messages")} == BACKED_UP
+    assert [str(sample["price"]) for sample in held.pop("samples")] == ["1.50"]
+    assert held == {table: OTHER_TABLES[table] for table in ("files", "sessions")}
+
+
+async def test_a_backup(embedded):
+    async with Http(embedded.url, SECRET) as http:
+        assert (await restore(http, "mail", "again"))["damaged"] == []
+        await assert_holds(http, "again", BACKED_UP)
+        await until_indexed(http, "again", "messages")
+        assert await found(http, "/again/messages?search=doomed") == ("search", ["bob/2"])
+        (loser,) = (await http.get("/again/_conflicts")).json["conflicts"]
+        assert loser["document"]["subject"] == "From west"
+
+
+def test_a_mirror_goes_on_where_it_was(embedded):
+    mirror = embedded.data.with_name("mirror.sqlite")
+    sql(mirror, "UPDATE files SET text = 'a new copy would undo this'")
+    command = "mirror", "mail", mirror, "--once", f"--url={embedded.url}", f"--token={SECRET}"
+    subprocess.run([*ESPRESSO, *command], check=True)
+    columns = "mailbox, id, subject, reads, folder, label, _etag"
+    assert sql(mirror, f"SELECT {columns} FROM messages ORDER BY mailbox, id") == [
+        (*document.values(), ISSUED["etags"][key]) for key, document in MESSAGES.items()
+    ]
+    assert sql(mirror, "SELECT name, text FROM files") == [("logo", "a new copy would undo this")]
+    assert sql(mirror, "SELECT raw, tags, price FROM samples") == [(b"\0\xff", '["a","ü"]', "1.50")]
+
+
+async def test_links_go_on_from_their_checkpoints_and_a_tombstone_holds(tmp_path):
+    """West has an older put of bob/2, which east has deleted, and has yet to send it."""
+    east, west = east_in(unpack(FIXTURE, tmp_path)), Server(tmp_path / "west", QUIET)
+    tokens = set()
+
+    async def note_token(request, body):
+        tokens.add(request.headers["Authorization"])
+        return body
+
+    async def is_drained(http, link):
+        return (await http.get(f"/_links/{link}")).json["lag"] == 0
+
+    with east, west:
+        async with Way(west.url) as way, Http(east.url, SECRET) as there, Http(west.url) as back:
+            way.fault = note_token
+            assert (await there.put("/_links/west", {"urls": [way.url]})).status == 200
+            assert (await back.put("/_links/east", {"urls": [east.url]})).status == 200
+            for server in (east, west):
+                server.flags.remove(QUIET)
+            await asyncio.gather(east.restart(), west.restart())
+            await until(lambda: is_drained(there, "west"))
+            await until(lambda: is_drained(back, "east"))
+            await until(lambda: is_drained(there, "west"))
+            for http in (there, back):
+                await assert_holds(http, "mail", MESSAGES)
+            conflicts = (await there.get("/mail/_conflicts")).json["conflicts"]
+            assert {c["document"]["subject"] for c in conflicts} == {"From west", "Late"}
+    assert len({row.key for row in way.rows}) == len(SINCE_THE_CURSORS)
+    assert tokens == {"Bearer for-west"}
