@@ -17,7 +17,10 @@ BOUNDARY = "¦"
 
 _MOST_SEARCH_LENGTH = 1024
 _MOST_WORD_LENGTH = 256
-_LONG_WORD = re.compile(rf"(\S{{{_MOST_WORD_LENGTH}}})\S+")
+# Normalizing sorts each run of combining marks in quadratic time, so long runs are broken up, as in
+# Unicode's stream-safe format. No mark is a letter, but two half-width letters turn into marks.
+_MARKS = re.compile(r"(?:[^\w\x00-\x7f]|[\uff9e\uff9f]){30}")
+_NON_JOINER = "\u200c"
 _SOUGHT = re.compile(r'"([^"]*)"(\*?)|(\S+)')
 _UNSPACED = (
     "CJK",
@@ -51,8 +54,9 @@ _folds = _Folds()
 
 def words_of(text: str) -> str:
     """Parted by single spaces."""
-    words = " ".join(unicodedata.normalize("NFKC", text).translate(_folds).split())
-    return _LONG_WORD.sub(r"\1", words) if len(words) > _MOST_WORD_LENGTH else words
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", _MARKS.sub(rf"\g<0>{_NON_JOINER}", text))
+    return " ".join([word[:_MOST_WORD_LENGTH] for word in text.translate(_folds).split()])
 
 
 def words_of_all(texts: Iterable[str]) -> str:
