@@ -1,1 +1,1 @@
-"""The values that every other package speaks in. No I/O."""
+"""The values that every other package speaks in. No I/O, but for reading certificates."""

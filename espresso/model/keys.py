@@ -20,7 +20,7 @@ KeyType = Literal["string", "uuid", "int", "long"]
 _INTEGER_BOUNDS = {"int": 2**31, "long": 2**63}
 _SIGN_OFFSET = 2**63
 _PLAIN_DECIMAL = re.compile(r"0|-?[1-9][0-9]{0,19}")
-_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+UUID_TEXT = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _END, _ESCAPED_ZERO = b"\x00\x01", b"\x00\xff"
 
 
@@ -106,7 +106,7 @@ def _checked_part(part: object, name: str, kind: KeyType) -> KeyPart:
             return part
         expected = "text other than '', '.' and '..'"
     elif kind == "uuid":
-        if isinstance(part, str) and _UUID.fullmatch(part):
+        if isinstance(part, str) and UUID_TEXT.fullmatch(part):
             return part.lower()
         expected = "a UUID, with its hyphens"
     else:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from espresso.model import limits
 from espresso.model.errors import InvalidQuery
 from espresso.model.literals import unquoted
 from espresso.query import terms
@@ -19,6 +20,11 @@ class FieldPath:
         self.is_multiple = False
         """Whether a document can have any number of values here."""
         self._steps = name.split(".")
+        if len(self._steps) > limits.DOCUMENT_DEPTH:
+            raise self._invalid(
+                f"The field {show(name)} lies deeper than the {limits.DOCUMENT_DEPTH} levels that "
+                "a document may have."
+            )
         self._forks: list[int] = []
         """For each step, how many types it leads into."""
         self._kinds = self._resolve(schema.record)
@@ -72,7 +78,7 @@ class FieldPath:
                 misfit = error if misfit is None or kind.label != "null" else misfit
         if not found:
             cause = misfit.cause if misfit else "is always null, which has no order."
-            raise InvalidQuery(f"The value for {show(self.name)} {cause}", field=self.name[:200])
+            raise self._invalid(f"The value for {show(self.name)} {cause}")
         return list(dict.fromkeys(found))
 
     def _term(self, value: Any) -> str:
@@ -98,20 +104,20 @@ class FieldPath:
             if not inside:
                 names = [n for outer in reached if isinstance(outer, Record) for n in outer.fields]
                 advice = suggest(step, names) or "GET /_schemas shows the table's fields."
-                raise InvalidQuery(
-                    f"The table has no field {show(self.name)}. {advice}", field=self.name[:200]
-                )
+                raise self._invalid(f"The table has no field {show(self.name)}. {advice}")
             self._forks.append(len(inside))
             may_be_absent |= len(inside) < len(reached) or any(type(o) is Map for o in reached)
             self.is_multiple |= any(type(b) is Array for kind in inside for b in branches_of(kind))
             reached = list(dict.fromkeys(leaf for kind in inside for leaf in _leaves(kind)))
         kinds = [kind for kind in reached if isinstance(kind, Scalar)]
         if not kinds:
-            raise InvalidQuery(
-                f"The field {show(self.name)} is an object. Name something in it, after a dot.",
-                field=self.name[:200],
+            raise self._invalid(
+                f"The field {show(self.name)} is an object. Name something in it, after a dot."
             )
         return [*kinds, PRIMITIVES["null"]] if may_be_absent else kinds
+
+    def _invalid(self, detail: str) -> InvalidQuery:
+        return InvalidQuery(detail, field=self.name[:200])
 
 
 def renamed(schema: Schema, name: str) -> str:

@@ -7,8 +7,8 @@ and null comes first. Terms are stored in indexes: a change here needs them all 
 import math
 import struct
 from decimal import Decimal
-from typing import Any
 
+from espresso.schema.json_text import exact
 from espresso.schema.logical import DECIMAL_TEXT, annotate
 from espresso.schema.misfits import Misfit, must_be
 from espresso.schema.scalars import PRIMITIVES, Enum, Scalar
@@ -23,8 +23,10 @@ INDEXED_LENGTH = 1 + 2 * 1024
 _BOOLEAN, _NUMBER, _TEXT, _BYTES, _DURATION = "1", "2", "3", "4", "9"
 _MOMENTS = {"date": "5", "time": "6", "timestamp": "7", "local-timestamp": "8"}
 _NANOSECONDS = {"millis": 10**6, "micros": 10**3}
-_FINEST = {"time": "time-micros", "timestamp": "timestamp-nanos"}
-_FINEST["local-timestamp"] = "local-timestamp-nanos"
+_FINEST = {
+    meaning: annotate(PRIMITIVES["long"], {"logicalType": f"{meaning}-{unit}"})
+    for meaning, unit in (("time", "micros"), ("timestamp", "nanos"), ("local-timestamp", "nanos"))
+}
 _EXPONENT_BIAS = 0x8000
 _COMPLEMENT = str.maketrans("0123456789", "9876543210")
 
@@ -82,10 +84,10 @@ def literal_term(kind: Scalar, text: str, *, is_bound: bool) -> str:
     except Misfit:
         if kind.meaning not in _FINEST:
             raise
-    return string_term(annotate(PRIMITIVES["long"], {"logicalType": _FINEST[kind.meaning]}), text)
+    return string_term(_FINEST[kind.meaning], text)
 
 
-def _number(kind: Scalar, text: str) -> Any:
+def _number(kind: Scalar, text: str) -> float | Decimal:
     number = Decimal(text) if DECIMAL_TEXT.fullmatch(text) else None
     if number is None or abs(number.adjusted()) >= _EXPONENT_BIAS:
         raise must_be("a number", text)
@@ -103,8 +105,8 @@ def _ordered(number: int | float | Decimal) -> str:
         digits = str(abs(number))
         exponent = len(digits) - 1
     else:
-        exact = Decimal(repr(number)) if isinstance(number, float) else Decimal(number)
-        digits, exponent = "".join(map(str, exact.as_tuple().digits)), exact.adjusted()
+        written = exact(number)
+        digits, exponent = "".join(map(str, written.as_tuple().digits)), written.adjusted()
     digits = digits.rstrip("0")
     if number > 0:
         return f"2{_EXPONENT_BIAS + exponent:04x}{digits}"

@@ -13,6 +13,7 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
+from espresso.model.keys import UUID_TEXT
 from espresso.schema.json_text import exact
 from espresso.schema.misfits import Misfit, must_be, show
 from espresso.schema.scalars import NUMBER_TYPES, Scalar
@@ -25,7 +26,6 @@ EXACT_ARITHMETIC = decimal.Context(
     traps=[decimal.Inexact, decimal.InvalidOperation],
 )
 
-_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _CLOCK = r"([01][0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9])(?:[.,]([0-9]+))?)?"
 _OFFSET = r"([Zz]|([-+])([01][0-9]|2[0-3])(?::?([0-5][0-9]))?)"
@@ -97,7 +97,7 @@ class Uuid(Logical):
         return text if self.encoding == "string" else uuid.UUID(text).bytes
 
     def _lowered(self, text: str) -> str:
-        if not _UUID.fullmatch(text):
+        if not UUID_TEXT.fullmatch(text):
             raise self.misfit(text)
         return text.lower()
 

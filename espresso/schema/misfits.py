@@ -1,10 +1,11 @@
 """Why a value does not fit its type, and where in the document it is.
 
-A `Misfit` gathers its path as it unwinds, so a document that fits never pays for one. It does
-not leave this package: users see its `refusal`.
+A `Misfit` gathers its path as it unwinds, so a document that fits never pays for one. Users never
+see it, only its `refusal`.
 """
 
 import difflib
+import heapq
 import json
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -16,6 +17,7 @@ from espresso.model.errors import InvalidDocument
 Step = str | int
 
 _SHOWN_CHARACTERS = 60
+_COMPARED_NAMES = 100
 
 
 class Misfit(Exception):
@@ -64,7 +66,15 @@ def find_misfit(value: object, levels: int = limits.DOCUMENT_DEPTH) -> Misfit | 
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(shorten(str(name)), list(known), n=1)
+    given = shorten(str(name))
+    pieces = [given[start : start + 3] for start in range(0, len(given), 3)]
+
+    def rough_distance(other: str) -> tuple[int, int]:
+        return -sum(map(other.__contains__, pieces)), abs(len(given) - len(other))
+
+    # difflib is slow, and a table may have thousands of fields.
+    likeliest = heapq.nsmallest(_COMPARED_NAMES, known, key=rough_distance)
+    close = difflib.get_close_matches(given, likeliest, n=1)
     return f"Did you mean '{shorten(close[0])}'?" if close else ""
 
 
