@@ -4,8 +4,9 @@ It names nothing about a node, so it works on any of them.
 """
 
 from collections.abc import Collection
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from espresso.model import tokens
 from espresso.model.errors import InvalidCursor
@@ -19,7 +20,8 @@ class Place(Struct, array_like=True, frozen=True, gc=False):
     scn: int
     backup: str = ""
     """If given, the place is inside this backup's bootstrap file, which stands at `scn`."""
-    offset: int = 0
+    offset: Annotated[int, Meta(le=2**62)] = 0
+    """To seek any further would fail as if the backup location were out of order."""
 
     @property
     def position(self) -> Position:

@@ -5,8 +5,9 @@ An entry holds results, not requests, so applying it decides nothing and reads n
 
 from datetime import UTC, datetime, timedelta
 from enum import IntEnum
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 # System tables have negative ids, and replicate as any other table does.
 ANSWERS = -1
@@ -19,15 +20,18 @@ CONFLICTS = -3
 _OVERHEAD_BYTES = 300
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
+Storable = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+"""msgpack carries larger numbers than SQLite takes, and a node stops if it cannot store a row."""
+
 
 class Row(Struct, array_like=True, frozen=True, gc=False):
-    table: int
+    table: Storable
     key: bytes
-    schema: int
+    schema: Storable
     body: bytes | None
     """Avro bytes, or None in a tombstone."""
     version: bytes
-    expires: int | None = None
+    expires: Storable | None = None
 
     def is_live(self, now: int) -> bool:
         """Whether this is a document that may be shown."""

@@ -1,6 +1,7 @@
 """Names of databases, tables and nodes. They appear in URLs, headers and file paths as they are."""
 
 import re
+from urllib.parse import urlsplit
 
 from espresso.model.errors import BadRequest
 
@@ -25,7 +26,14 @@ def require_name(text: str, what: str) -> str:
 
 
 def require_base_url(text: str) -> str:
-    if not _BASE_URL.fullmatch(text):
+    if not _is_base_url(text):
         shown = re.sub(r"(?s)([?#]).*", r"\1...", text.rpartition("@")[2])  # Without any secret.
         raise BadRequest(f"{shown!r:.80} is not the URL of a node, such as http://127.0.0.1:7400.")
     return text.rstrip("/")
+
+
+def _is_base_url(text: str) -> bool:
+    try:
+        return _BASE_URL.fullmatch(text) is not None and urlsplit(text).port != 0
+    except ValueError:  # There is no such port or IPv6 address.
+        return False

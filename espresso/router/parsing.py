@@ -5,7 +5,8 @@ import hashlib
 import re
 import zlib
 from collections.abc import Collection
-from email.utils import mktime_tz, parsedate_tz
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 from typing import TypeVar
 from urllib.parse import unquote_to_bytes
 
@@ -203,8 +204,7 @@ def _header(request: web.Request, name: str) -> str | None:
 def _date(text: str | None) -> int | None:
     """RFC 9110 has an invalid date ignored."""
     try:
-        parsed = parsedate_tz(text) if text else None
-        # The parser takes hours of any length, and such a number could not cross between nodes.
-        return seconds if parsed and abs(seconds := mktime_tz(parsed)) < 2**63 else None
+        date = parsedate_to_datetime(text or "")
     except (OverflowError, ValueError):
         return None
+    return int(date.replace(tzinfo=date.tzinfo or UTC).timestamp())
