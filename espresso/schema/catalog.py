@@ -40,7 +40,9 @@ class Catalog:
     def numbered(self, table_id: int) -> Table:
         if table := self.by_id.get(table_id):
             return table
-        raise TableNotFound(f"The table '{self.dropped[table_id]}' has just been deleted.")
+        if name := self.dropped.get(table_id):
+            raise TableNotFound(f"The table '{name}' has just been deleted.")
+        raise TableNotFound(f"The database '{self.database}' has no table number {table_id}.")
 
     def predates(self, row: Row) -> bool:
         """Whether the row was written under a later revision than this one."""
