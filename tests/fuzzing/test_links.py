@@ -1,0 +1,77 @@
+"""What another datacenter sends, well formed and hostile, on a real node."""
+
+from itertools import count
+
+import pytest
+from hypothesis import given
+from msgspec import msgpack, structs
+
+from espresso.model.entries import Row
+from espresso.model.errors import BadRequest
+from espresso.model.keys import encode_key
+from espresso.model.versions import next_version
+from espresso.schema import Schema
+from replicator.protocol import Hello, Shipment, Transaction, Welcome, pack, unpack
+from tests.fuzzing.mutations import RANDOM, damaged, examples, hostile, or_refused
+from tests.support.servers import MESSAGE
+
+SCHEMA = Schema.parse(MESSAGE)
+_ids = count()
+
+
+def plain(message):
+    return msgpack.decode(msgpack.encode(message))
+
+
+def row_of(id):
+    body = SCHEMA.encode({"mailbox": "bob", "id": id})
+    return Row(1, encode_key(("bob", id)), SCHEMA.id, body, next_version(b"", 10**15, 7))
+
+
+def ship(target, row):
+    welcome = unpack(target.ask("POST", "/_link", pack(Hello("west", "in"))).body, Welcome)
+    shipment = Shipment(welcome.target, 7, {1: "messages"}, [Transaction("west", [row])])
+    return target.ask("POST", "/_link/rows", pack(shipment))
+
+
+def require_readable(target):
+    assert target.lines()[-1]["type"] == "checkpoint"
+    assert target.ask("GET", "/messages").status == 200
+    assert target.ask("GET", "/_conflicts").status == 200
+    target.require_well()
+
+
+@examples(10)
+@given(RANDOM)
+def test_a_damaged_message_is_refused_or_unchanged(random):
+    shipment = Shipment("t", 7, {1: "messages"}, [Transaction("west", [row_of(1)])])
+    for _ in range(100):
+        with or_refused(BadRequest):
+            assert unpack(damaged(pack(shipment), random), Shipment) == shipment
+
+
+@examples(2)
+@given(random=RANDOM)
+def test_a_hostile_row_is_refused_or_can_be_read_and_replaced(target, random):
+    for _ in range(20):
+        row = row_of(id := next(_ids))
+        if random.random() < 0.5:
+            target.ask("PUT", f"/messages/bob/{id}", {})
+        if random.random() < 0.3:
+            row = structs.replace(row, body=None)
+        ship(target, hostile(plain(row), random))
+        target.ask("GET", f"/messages/bob/{id}")
+        ship(target, structs.replace(row, version=b"\x00\x7f" + bytes(14)))
+        assert target.ask("PUT", f"/messages/bob/{id}", {}).status in (200, 201)
+    require_readable(target)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"expires": 2**63}, {"schema": 2**63, "body": None}, {"version": b"\xff" * 16}],
+    ids=["expiry", "schema", "time"],
+)
+def test_a_row_with_a_number_that_cannot_be_stored_is_refused(target, fields):
+    assert ship(target, structs.replace(row_of(1), **fields)).status in (400, 422)
+    assert ship(target, row_of(1)).status == 200
+    require_readable(target)
