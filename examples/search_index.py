@@ -22,6 +22,7 @@ from espresso import Client, EspressoError
 
 SCHEMA = """
 PRAGMA journal_mode = WAL;
+CREATE TABLE IF NOT EXISTS own_group AS SELECT 'search-' || lower(hex(randomblob(4))) AS name;
 CREATE TABLE IF NOT EXISTS marks (part INTEGER PRIMARY KEY, history, scn, epoch, snapshot);
 CREATE TABLE IF NOT EXISTS documents (id INTEGER PRIMARY KEY, key TEXT UNIQUE, part INTEGER);
 CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(text);
@@ -38,7 +39,8 @@ async def follow(database, table, field, path):
             sys.exit(f"'{table}' has no field '{field}'. Choose among {', '.join(fields)}.")
         with closing(sqlite3.connect(path, timeout=60)) as index:
             index.executescript(SCHEMA)
-            group = f"search-{table}"
+            # A group of its own, or a new file would start where another index had got to.
+            (group,) = index.execute("SELECT name FROM own_group").fetchone()
             async for batch in Consumer(
                 client, database, group=group, tables=table, bootstrap=True
             ):

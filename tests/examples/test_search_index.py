@@ -16,28 +16,51 @@ from tests.groups.helpers import (
 )
 
 PROGRAM = [sys.executable, search_index.__file__]
-GROUP = "search-messages"
 
 
 def follower(url, db, path):
     return running([*PROGRAM, "follow", db, "messages", "subject", path], url)
 
 
+async def only_group(http, db):
+    async def listed():
+        return (await http.get(f"/{db}/_groups")).json["groups"]
+
+    (group,) = await eventually(listed)
+    return group["name"]
+
+
 async def test_two_members_keep_one_index_through_a_kill(server, client, http, db, tmp_path):
     path = tmp_path / "index.sqlite"
     await write(client, db, range(50), "green tea")
     with follower(server.url, db, path) as victim:
-        await until_shared(http, db, [12], GROUP)
+        group = await only_group(http, db)
+        await until_shared(http, db, [12], group)
         with follower(server.url, db, path):
-            await until_shared(http, db, [6, 6], GROUP)
+            await until_shared(http, db, [6, 6], group)
             await write(client, db, range(10, 50), "black tea")
             await stop(victim, signal.SIGKILL)
             await write(client, db, range(2, 10), "coffee")
             await client.table(db, "messages").delete(("box0", 0))
-            await until_no_lag(http, db, GROUP)
+            await until_no_lag(http, db, group)
     assert subprocess.check_output([*PROGRAM, "search", path, "tea", "green"]) == b'["box1", 1]\n'  # noqa: ASYNC221
     assert len(search_index.search(path, "tea")) == 41
     assert search_index.search(path, 'tea" OR "coffee') == []
+
+
+async def test_a_second_file_gets_every_document_too(server, client, http, db, tmp_path):
+    first, second = tmp_path / "first.sqlite", tmp_path / "second.sqlite"
+    await write(client, db, range(3), "tea")
+    with follower(server.url, db, first):
+        await until_no_lag(http, db, await only_group(http, db))
+
+    async def are_two_groups_done():
+        groups = (await http.get(f"/{db}/_groups")).json["groups"]
+        return [group["lag"] for group in groups] == [0, 0]
+
+    with follower(server.url, db, second):
+        await eventually(are_two_groups_done)
+    assert len(search_index.search(second, "tea")) == 3
 
 
 async def test_a_mistake_ends_in_one_line(server, db, tmp_path, monkeypatch):
@@ -53,7 +76,7 @@ async def test_a_snapshot_removes_what_was_deleted_meanwhile(forgetful, tmp_path
     client, db, path = forgetful.client, forgetful.db, tmp_path / "index.sqlite"
     await write(client, db, range(3), "tea")
     with follower(forgetful.url, db, path):
-        await until_no_lag(forgetful.http, db, GROUP)
+        await until_no_lag(forgetful.http, db, await only_group(forgetful.http, db))
     await client.table(db, "messages").delete(("box1", 1))
     await expire_history(forgetful.http, db)
     with follower(forgetful.url, db, path):
