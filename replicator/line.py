@@ -5,7 +5,7 @@ import random
 import ssl
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -97,13 +97,11 @@ class Line:
             call.outcome = Outcome.FAILURE
         else:
             call.outcome = Outcome.FAILURE if status >= 500 else Outcome.OWN_FAULT
-            try:
-                if status == 200:
+            if status == 200:
+                with suppress(Refused):
                     value = protocol.unpack(body, answer)
                     call.outcome = Outcome.SUCCESS
                     return value
-            except Refused:
-                pass
             failure = _refusal(url, status, body)
         call.cause = failure.detail
         if url == self._url:

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from aiohttp import web
@@ -14,31 +13,22 @@ from espresso.cluster.gateway import Gateway
 from espresso.cluster.records import DatabaseRecord
 from espresso.concurrency import Pacer, gather
 from espresso.model import limits
-from espresso.model.entries import Row
 from espresso.model.errors import (
     BadRequest,
     Conflict,
     DatabaseNotFound,
     EspressoError,
-    InvalidDocument,
-    InvalidKey,
     OutcomeUnknown,
     PartitionUnavailable,
     Unavailable,
 )
-from espresso.model.keys import Key, encode_key, partition_of
-from espresso.model.versions import is_version
 from espresso.router import parsing
 from espresso.router.access import needs
 from espresso.schema import Schema
-from espresso.schema.catalog import Table
 from espresso.writes import RowOperation, Source, WriteBatch
-from replicator import protocol
+from replicator import protocol, sorting
 from replicator.adopting import adopt_tables
 from replicator.protocol import Definition, Hello, OutOfStep, Shipment, Transaction, Welcome
-
-_SLICE_ROWS = 250
-_SLICE_BYTES = 512 * limits.KIB
 
 
 class Receiver:
@@ -75,10 +65,11 @@ class Receiver:
         shares: dict[int, list[Transaction]] = {}
         checked = 0
         for transaction in shipment.transactions:
-            for partition, rows in _split(database, shipment.tables, transaction.rows).items():
+            shared = sorting.by_partition(database, shipment.tables, transaction.rows)
+            for partition, rows in shared.items():
                 shares.setdefault(partition, []).append(Transaction(transaction.datacenter, rows))
             checked += len(transaction.rows)
-            if checked >= _SLICE_ROWS:
+            if checked >= sorting.SLICE_ROWS:
                 checked = 0
                 await self._pacer.turn()
         await gather(self._merge(database, p, shipment, ts) for p, ts in shares.items())
@@ -91,7 +82,7 @@ class Receiver:
         shipment: Shipment,
         transactions: list[Transaction],
     ) -> None:
-        for joined in _slices(transactions):
+        for joined in sorting.slices(transactions):
             operations = [RowOperation("merge", row) for row in joined.rows]
             while operations:
                 source = Source(shipment.origin, joined.datacenter)
@@ -161,51 +152,3 @@ def _answer(value: object) -> web.Response:
 
 def _without(record: DatabaseRecord, link: str) -> DatabaseRecord:
     return structs.replace(record, inbound=tuple(name for name in record.inbound if name != link))
-
-
-def _split(database: Database, names: Mapping[int, str], rows: list[Row]) -> dict[int, list[Row]]:
-    """By this side's partitions, and under this side's table ids."""
-    shares: dict[int, list[Row]] = {}
-    for row in rows:
-        if row.table not in names:
-            continue  # The source dropped this table before it was linked.
-        table = database.catalog.by_name.get(names[row.table])
-        if table is None or (row.body is not None and row.schema not in table.schemas):
-            raise OutOfStep(f"The table {names[row.table]!r:.80} or its schema is unknown here.")
-        partition = partition_of(_checked_key(table, row)[0], database.partitions)
-        shares.setdefault(partition, []).append(structs.replace(row, table=table.id))
-    return shares
-
-
-def _checked_key(table: Table, row: Row) -> Key:
-    """What cannot be read must not be stored: it would stop every stream that came to it."""
-    schemas = table.schemas
-    key: Key = ()
-    try:
-        key = schemas.key.from_json(schemas.key.decode(row.key))
-        if encode_key(key) != row.key or not is_version(row.version):
-            raise InvalidKey("Its key or version is malformed.")
-        if row.body is not None:
-            schemas.schema(schemas.version_of(row.schema)).decode_untrusted(row.body)
-    except (EspressoError, ValueError) as error:
-        raise InvalidDocument(
-            f"The document {list(key)!r:.200} of '{table.name}' is refused. {error}"
-        ) from None
-    return key
-
-
-def _slices(transactions: list[Transaction]) -> Iterator[Transaction]:
-    """Joins small transactions into few entries. It splits none, and hides no version of a key."""
-    joined, size = Transaction(transactions[0].datacenter, []), 0
-    keys: set[tuple[int, bytes]] = set()
-    for transaction in transactions:
-        places = [(row.table, row.key) for row in transaction.rows]
-        is_full = len(keys) + len(places) > _SLICE_ROWS or size >= _SLICE_BYTES
-        is_foreign = transaction.datacenter != joined.datacenter or not keys.isdisjoint(places)
-        if joined.rows and (is_full or is_foreign):
-            yield joined
-            joined, size, keys = Transaction(transaction.datacenter, []), 0, set()
-        joined.rows.extend(transaction.rows)
-        keys.update(places)
-        size += sum(row.size for row in transaction.rows)
-    yield joined

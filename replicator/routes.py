@@ -1,9 +1,7 @@
 """/_links: links from this cluster to others, and how they are doing."""
 
-import asyncio
 import secrets
 import ssl
-import time
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -11,19 +9,15 @@ from aiohttp import web
 from msgspec import UNSET, Meta, Struct, UnsetType, ValidationError, convert, structs
 from prometheus_client.core import Metric
 
-from databus.relay.checkpoints import Checkpoints
-from databus.relay.groups import lag_of
 from espresso.cluster import editing, records
 from espresso.cluster.database import Database
 from espresso.cluster.definitions import Definitions
 from espresso.cluster.gateway import Gateway
 from espresso.cluster.records import BreakerSettings, LinkRecord
-from espresso.cluster.requests import LinkReport, LinkState
-from espresso.cluster.sharing import link_job
 from espresso.concurrency import gather
 from espresso.coordination import Delete, StepFailed
 from espresso.model import limits
-from espresso.model.errors import BadRequest, DatabaseNotFound, EspressoError, NotFound
+from espresso.model.errors import BadRequest, EspressoError, NotFound
 from espresso.model.names import require_base_url, require_name
 from espresso.router import parsing
 from espresso.router.access import needs
@@ -32,10 +26,8 @@ from replicator.greeting import inbound_name
 from replicator.line import Line, Withdrawn, open_session
 from replicator.metrics import link_metrics
 from replicator.protocol import Hello
+from replicator.reporting import Reporter, carried_by, settings_of
 
-_REPORT_SECONDS = 2.0
-_CHECKPOINT_SECONDS = 2.0
-_WORST_FIRST = ("open", "half_open", "closed")
 _FAREWELL = BreakerSettings(timeout_seconds=2.0)
 
 
@@ -53,7 +45,7 @@ class Links:
         self, gateway: Gateway, definitions: Definitions, trust: ssl.SSLContext | bool
     ) -> None:
         self._trust = trust
-        self._gateway = gateway
+        self._reporter = Reporter(gateway)
         self._view = gateway.view
         self._definitions = definitions
 
@@ -69,20 +61,16 @@ class Links:
     @needs("read")
     async def get_all(self, request: web.Request) -> web.Response:
         parsing.parameters(request)
-        return answer({"links": await self._describe_all()})
+        return answer({"links": await self._reporter.describe(self._view.links)})
 
     async def metrics(self) -> list[Metric]:
-        return link_metrics(await self._describe_all())
-
-    async def _describe_all(self) -> list[dict[str, Any]]:
-        links = sorted(self._view.links.items())
-        reports = await self._reports() if links else []
-        return await gather(self._describe(*named, reports) for named in links)
+        return link_metrics(await self._reporter.describe(self._view.links))
 
     @needs("read")
     async def get(self, request: web.Request) -> web.Response:
         name, link = await self._existing(request)
-        return answer(await self._describe(name, link, await self._reports()))
+        (described,) = await self._reporter.describe({name: link})
+        return answer(described)
 
     async def put(self, request: web.Request) -> web.Response:
         parsing.parameters(request)
@@ -100,9 +88,9 @@ class Links:
         )
         await self._view.until(lambda: self._view.links.get(name) == link, 1.0)
         if old:
-            left = [db for db in self._databases(old) if not link.carries(db.name)]
+            left = [db for db in carried_by(old, self._view) if not link.carries(db.name)]
             await self._say_farewell(name, old, left)
-        return answer(_settings(name, link), 201 if link.id == new.id else 200)
+        return answer(settings_of(name, link), 201 if link.id == new.id else 200)
 
     async def delete(self, request: web.Request) -> web.Response:
         name, link = await self._existing(request)
@@ -111,7 +99,7 @@ class Links:
         await self._view.until(
             lambda: not any(m.job.endswith(link.id) for m in self._view.members.values()), 1.0
         )
-        await self._say_farewell(name, link, self._databases(link))
+        await self._say_farewell(name, link, carried_by(link, self._view))
         return web.Response(status=204)
 
     async def _existing(self, request: web.Request) -> tuple[str, LinkRecord]:
@@ -120,57 +108,6 @@ class Links:
         if link := await editing.read(self._view.coordinator, records.link_path(name), LinkRecord):
             return name, link
         raise NotFound(f"There is no link '{name}'. GET /_links lists them.")
-
-    def _databases(self, link: LinkRecord) -> list[Database]:
-        return [
-            database for database in self._view.databases.values() if link.carries(database.name)
-        ]
-
-    async def _reports(self) -> list[dict[str, LinkState]]:
-        nodes = [name for name, node in self._view.nodes.items() if "replicator" in node.roles]
-        return list((await self._gateway.ask_all(nodes, LinkReport(), _REPORT_SECONDS)).values())
-
-    async def _describe(
-        self, name: str, link: LinkRecord, reports: list[dict[str, LinkState]]
-    ) -> dict[str, Any]:
-        states = [report[name] for report in reports if name in report]
-        lags = await gather(self._lag(database, link, states) for database in self._databases(link))
-        counts = [count for count, _ in lags if count is not None]
-        error = next((state.error for state in states if state.error), None)
-        return {
-            **_settings(name, link),
-            "breaker": min((s.breaker for s in states), key=_WORST_FIRST.index, default="closed"),
-            "refused": sum(state.refused for state in states),
-            "transitions": sum(state.transitions for state in states),
-            "lag": sum(counts) if len(counts) == len(lags) else None,
-            "lag_seconds": max((seconds for _, seconds in lags), default=0),
-            "error": error if reports else "No process with the role 'replicator' is running.",
-        }
-
-    async def _lag(
-        self, database: Database, link: LinkRecord, states: list[LinkState]
-    ) -> tuple[int | None, float]:
-        """By what the instances say, which is newer than their checkpoints."""
-        progress = [
-            state.progress[database.id] for state in states if database.id in state.progress
-        ]
-        reached = {p: position for known in progress for p, position in known.reached.items()}
-        if len(reached) < database.partitions:
-            stored = None
-            checkpoints = Checkpoints(self._view, database, link_job(database.id, link))
-            with suppress(EspressoError, TimeoutError):
-                async with asyncio.timeout(_CHECKPOINT_SECONDS):
-                    stored = await checkpoints.load()
-            everywhere = dict.fromkeys(range(database.partitions))
-            reached = everywhere | (stored.positions() if stored else {}) | reached
-        count, seconds = None, None
-        with suppress(DatabaseNotFound):
-            count, seconds = await lag_of(self._gateway, database, reached)
-        if seconds is None:
-            # The backlog is out of the log's reach. It is at least as old as the standstill.
-            moved_at = min((known.moved_at for known in progress), default=time.time())
-            seconds = round(max(0.001, time.time() - moved_at), 3)
-        return count, seconds
 
     async def _say_farewell(self, name: str, link: LinkRecord, databases: list[Database]) -> None:
         """Lets the target drop tables again. If it is out of reach, its operator can force that."""
@@ -197,12 +134,3 @@ def _changed(link: LinkRecord, given: _Settings) -> LinkRecord:
         raise BadRequest(f"The breaker's settings are {names}: {error!s:.200}.") from None
     token = link.token if given.token is UNSET else given.token
     return LinkRecord(link.id, urls, given.databases or link.databases, token, breaker)
-
-
-def _settings(name: str, link: LinkRecord) -> dict[str, Any]:
-    return {
-        "name": name,
-        "urls": link.urls,
-        "databases": link.databases,
-        "breaker_settings": link.breaker,
-    }

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from databus.relay import Relay
-from databus.relay.checkpoints import Checkpoint
+from databus.relay.checkpoints import positions_past_snapshots
 from espresso.cluster.definitions import Definitions
 from espresso.cluster.records import LinkRecord
 from espresso.cluster.requests import LinkProgress, LinkState
@@ -15,6 +15,7 @@ from espresso.cluster.sharing import link_job
 from espresso.concurrency import run_each
 from espresso.model.errors import DatabaseNotFound, EspressoError
 from replicator.line import Line, open_session
+from replicator.reporting import carried_by
 from replicator.shipping import Shipping
 
 _RETRY_SECONDS = 1.0
@@ -44,7 +45,7 @@ class Replicator:
         errors = (f"{s.database.name}: {s.error}" for s in shippings if s.error)
         progress = {
             s.database.id: LinkProgress(
-                Checkpoint(s.progress.places).positions(), s.progress.moved_at
+                positions_past_snapshots(s.progress.places), s.progress.moved_at
             )
             for s in shippings
         }
@@ -60,9 +61,7 @@ class Replicator:
             with _listed(self._lines, name, line):
                 await run_each(
                     self._view.changed,
-                    lambda: {
-                        id for id, db in self._view.databases.items() if link.carries(db.name)
-                    },
+                    lambda: {database.id for database in carried_by(link, self._view)},
                     lambda id: self._ship(link, line, id),
                 )
 

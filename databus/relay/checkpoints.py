@@ -33,10 +33,10 @@ class Checkpoint(Struct, frozen=True):
             return None
         return place
 
-    def positions(self) -> dict[int, Position | None]:
-        """None for a partition that has yet to get past its snapshot."""
-        places = self.places.items()
-        return {p: place.position if place and not place.backup else None for p, place in places}
+
+def positions_past_snapshots(places: Places) -> dict[int, Position | None]:
+    """None for a partition that has yet to get past its snapshot."""
+    return {p: at.position if at and not at.backup else None for p, at in places.items()}
 
 
 class Checkpoints:

@@ -1,8 +1,6 @@
 """/{database}/_groups: consumers that share a database's partitions, and one checkpoint."""
 
-import asyncio
 import math
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,21 +8,20 @@ from aiohttp import web
 from msgspec import Struct
 from prometheus_client.core import Metric
 
-from databus.relay.checkpoints import Checkpoint, Checkpoints
+from databus.relay.checkpoints import Checkpoint, Checkpoints, positions_past_snapshots
 from databus.relay.cursors import Cursor
+from databus.relay.lag import lag_of
 from databus.relay.tiers import history_changed
 from espresso.cluster import records
 from espresso.cluster.database import Database
 from espresso.cluster.gateway import Gateway
-from espresso.cluster.requests import Backlog
 from espresso.cluster.sharing import job_name
 from espresso.cluster.view import View
 from espresso.concurrency import gather
 from espresso.coordination import Stored
 from espresso.model import limits
-from espresso.model.errors import Conflict, InvalidCursor, NotFound, PartitionsMoved, Unavailable
+from espresso.model.errors import Conflict, InvalidCursor, NotFound, PartitionsMoved
 from espresso.model.names import require_name
-from espresso.model.partitions import Position
 from espresso.router import parsing
 from espresso.router.access import needs
 from espresso.router.metrics import Samples, gauge
@@ -32,8 +29,6 @@ from espresso.router.responses import answer
 
 LEAVE_SECONDS = 1.0
 """Time enough for a member that has hung up to be gone from the records."""
-_LAG_SECONDS = 2.0
-"""A partition with no master would hold a report up just when it is wanted most."""
 
 
 class _Stored(Struct, forbid_unknown_fields=True):
@@ -171,7 +166,7 @@ class Groups:
             }
             for member in self._members(job)
         ]
-        lag, seconds = await lag_of(self._gateway, database, group.positions())
+        lag, seconds = await lag_of(self._gateway, database, positions_past_snapshots(group.places))
         return {
             "name": name,
             "tables": group.tables,
@@ -181,29 +176,6 @@ class Groups:
             "lag_seconds": seconds,
             "cursor": Cursor(database.id, group.places, group.tables).encode(),
         }
-
-
-async def lag_of(
-    gateway: Gateway, database: Database, reached: Mapping[int, Position | None]
-) -> tuple[int | None, float | None]:
-    """The transactions after these positions, and the age of the oldest. Unknown is never zero."""
-    after = {}
-    for partition, position in reached.items():
-        record = gateway.view.partitions.get((database.id, partition))
-        if record is None or {member.node for member in record.in_sync} <= gateway.peers.down:
-            return None, None
-        after[partition] = position or Position(record.history, 0)
-    try:
-        async with asyncio.timeout(_LAG_SECONDS):
-            found = await gateway.backlogs(database, after)
-    except (Unavailable, TimeoutError):
-        return None, None
-    backlogs: list[Backlog] = [backlog for backlog in found.values() if backlog]
-    if len(backlogs) < len(found):
-        return None, None
-    oldest = min((backlog.oldest for backlog in backlogs if backlog.oldest), default=None)
-    seconds = round(max(0.001, time.time() - oldest / 1e6), 3) if oldest else 0
-    return sum(backlog.transactions for backlog in backlogs), seconds
 
 
 def _has_members(name: str) -> Conflict:

@@ -7,7 +7,6 @@ stops reading holds one batch, and delays nobody.
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from dataclasses import dataclass
 
 from databus.bootstrap import Block
 from databus.relay import lines
@@ -15,6 +14,7 @@ from databus.relay.buffer import Buffered
 from databus.relay.cursors import Cursor, Place, Places
 from databus.relay.feed import CONFIRM_SECONDS, Feed, positions
 from databus.relay.lines import Rendition
+from databus.relay.options import Options
 from databus.relay.tiers import Item, SnapshotBegins, Sources, Tiers, is_behind
 from espresso.cluster.database import Database
 from espresso.concurrency import wait
@@ -30,25 +30,16 @@ _QUIET_SECONDS = 2 * CONFIRM_SECONDS
 _FILE_WAIT_SECONDS = 0.1
 
 
-@dataclass(frozen=True, slots=True)
-class Selection:
-    tables: tuple[str, ...] | None
-    before: bool
-    bootstrap: bool
-    as_rows: bool
-    group: str
-
-
 class Stream:
-    def __init__(self, sources: Sources, database: Database, selection: Selection) -> None:
+    def __init__(self, sources: Sources, database: Database, options: Options) -> None:
         self.places: Places = {}
         self.epochs: dict[int, int] = {}
         self.before_snapshot: Callable[[int, Position], Awaitable[None]] | None = None
         self._gateway, self._view = sources.gateway, sources.gateway.view
         self._buffer = sources.buffer
-        self._tiers = Tiers(sources, database, starts_over=selection.bootstrap)
+        self._tiers = Tiers(sources, database, starts_over=options.bootstrap)
         self._database = database
-        self._selection = selection
+        self._options = options
         self._pending: list[bytes] = []
         self._pending_work = 0
         self._has_moved = False
@@ -96,10 +87,8 @@ class Stream:
 
     def batch(self, *, caught_up: bool) -> bytes:
         """What has been read, and the checkpoint that covers it."""
-        selection = self._selection
-        cursor = Cursor(
-            self._database.id, self.places, selection.tables, selection.group, self.epochs
-        )
+        tables, group = self._options.tables, self._options.group or ""
+        cursor = Cursor(self._database.id, self.places, tables, group, self.epochs)
         batch = b"".join([*self._pending, lines.checkpoint(cursor.encode(), caught_up)])
         self._pending, self._pending_work, self._has_moved = [], 0, False
         self._sent_at = time.monotonic()
@@ -144,8 +133,8 @@ class Stream:
         self.places[partition], self._has_moved = place, True
 
     def _rendition(self, database: Database) -> Rendition:
-        selection = self._selection
-        return Rendition(database.catalog, selection.tables, selection.before, selection.as_rows)
+        options = self._options
+        return Rendition(database.catalog, options.tables, options.before, options.format == "rows")
 
 
 def _can_render(item: Item, rendition: Rendition) -> bool:

@@ -47,7 +47,7 @@ def start_roles(
     gateway, view, name = node.gateway, node.gateway.view, registration.name
     backups = Location(settings.backup_url)
     definitions = Definitions(gateway, is_embedded=not settings.zookeeper)
-    relay = Relay(gateway, settings.relay_buffer, backups, tasks)
+    relay = Relay(gateway, settings.relay_buffer, backups, settings.client_timeout, tasks)
     links = Links(gateway, definitions, trust)
     tasks.start(sharing.vacate_seats(view, name))
     if "controller" in settings.roles:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import aclosing, contextmanager, suppress
 
 from databus import Consumer
 from espresso import Client, Put
@@ -42,6 +42,25 @@ async def write(client, db, ids, subject=""):
     result = await client.bulk(db, [Put("messages", key, {"subject": subject}) for key in keys])
     assert not result.errors
     return set(keys)
+
+
+def join(http, db, **options):
+    return aclosing(http.follow(db, group="g", **options))
+
+
+async def read_until(lines, condition):
+    async for line in lines:
+        if condition(line):
+            return line
+    raise AssertionError("the stream has ended")
+
+
+async def catch_up(lines):
+    return (await read_until(lines, lambda line: line.get("caught_up")))["cursor"]
+
+
+def store(http, db, cursor, name="g"):
+    return http.put(f"/{db}/_groups/{name}", {"cursor": cursor})
 
 
 async def group_state(http, db, name="g"):

@@ -1,22 +1,6 @@
 import asyncio
-from contextlib import aclosing
 
-from tests.groups.helpers import group_state, until_shared, write
-
-
-def join(http, db, **options):
-    return aclosing(http.follow(db, group="g", **options))
-
-
-async def read_until(lines, condition):
-    async for line in lines:
-        if condition(line):
-            return line
-    raise AssertionError("the stream has ended")
-
-
-async def catch_up(lines):
-    return (await read_until(lines, lambda line: line.get("caught_up")))["cursor"]
+from tests.groups.helpers import catch_up, group_state, join, read_until, store, until_shared, write
 
 
 async def assignment(lines):
@@ -30,10 +14,6 @@ async def last_cursor(http, db, **options):
 async def unread(http, db, **options):
     await until_shared(http, db, [])
     return {tuple(change["key"]) for change in await http.changes(db, group="g", **options)}
-
-
-def store(http, db, cursor, name="g"):
-    return http.put(f"/{db}/_groups/{name}", {"cursor": cursor})
 
 
 async def test_a_stale_members_checkpoint_moves_only_what_it_still_has(client, http, db):

@@ -1,0 +1,172 @@
+"""A stream that is a member of a group: it follows its share of the partitions as that changes.
+
+It has its seat for as long as its connection is open, unless it holds the others' work up.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from databus.relay import lines
+from databus.relay.checkpoints import Checkpoint
+from databus.relay.cursors import Cursor, Place
+from databus.relay.feed import Feeds, positions
+from databus.relay.groups import LEAVE_SECONDS, checkpoints_of
+from databus.relay.options import Options
+from databus.relay.starting import first_places
+from databus.relay.stream import Batches, Stream
+from espresso.cluster import sharing
+from espresso.cluster.database import Database
+from espresso.cluster.gateway import Gateway
+from espresso.cluster.sharing import Seat
+from espresso.concurrency import background
+from espresso.coordination import CoordinatorUnavailable
+from espresso.model import limits
+from espresso.model.errors import BadRequest, NotFound, Unavailable
+from espresso.model.partitions import Head
+
+_DEPARTURE_SECONDS = 0.1
+_STALL_TIMEOUTS = 5
+"""How many client timeouts a member may spend on one batch."""
+
+
+async def open_group(gateway: Gateway, database: Database, options: Options) -> Checkpoint:
+    """Its first member creates it."""
+    checkpoints = checkpoints_of(gateway.view, database, options.group or "")
+    group = await checkpoints.load()
+    if group is None:
+        _refuse_former_member(database, options)
+        heads = await gateway.heads(database, options.partitions_of(database))
+        first = Checkpoint(first_places(database, options, heads), options.tables)
+        group = await checkpoints.load_or_create(first)
+    if options.tables not in (None, group.tables) or (
+        options.partitions and set(options.partitions) != group.places.keys()
+    ):
+        raise BadRequest(
+            f"The group '{options.group}' was created with other filters, and they are fixed. "
+            "Leave them out, or use another group."
+        )
+    return group
+
+
+class Member:
+    def __init__(
+        self, gateway: Gateway, feeds: Feeds, database: Database, stream: Stream, options: Options
+    ) -> None:
+        self._gateway, self._view = gateway, gateway.view
+        self._feeds = feeds
+        self._database = database
+        self._stream = stream
+        self._options = options
+        self._checkpoints = checkpoints_of(self._view, database, options.group or "")
+        stream.before_snapshot = self._checkpoints.note_snapshot
+
+    async def serve(
+        self, request: web.Request, send: Callable[[Batches], Awaitable[None]], timeout: float
+    ) -> None:
+        view, node = self._view, self._gateway.peers.name
+        partitions = self._options.partitions_of(self._database)
+        async with (
+            sharing.join(view, node, self._checkpoints.job, partitions) as seat,
+            background() as tasks,
+        ):
+            tasks.start(_notice_departure(request))
+            if not await view.until(lambda: seat.online() is not None, limits.HOLD_SECONDS):
+                raise Unavailable("No controller has given this member its partitions. Retry.")
+            if not self._options.follow:
+                # Its share is final, so a member that has only just hung up must not get a part.
+                await view.until(lambda: sorted(seat.online() or ()) == partitions, LEAVE_SECONDS)
+            heads = await self._take_share(seat)
+            tasks.start(self._notice_stall(timeout))
+            await send(self._batches(seat, heads))
+
+    async def _batches(self, seat: Seat, heads: dict[int, Head]) -> Batches:
+        stream = self._stream
+
+        def has_same_share() -> bool:
+            return (seat.online() or {}) == stream.epochs
+
+        yield stream.batch(caught_up=False) + self._announcement(heads)
+        while self._options.follow:
+            with self._feeds.follow(self._database, heads) as feed:
+                async for batch in stream.following(feed, has_same_share):
+                    yield batch
+            heads = await self._take_share(seat)
+            yield self._announcement(heads)
+        async for batch in stream.until(positions(heads)):
+            yield batch
+
+    def _announcement(self, heads: dict[int, Head]) -> bytes:
+        return lines.assignment(self._stream.epochs) + self._stream.opening(positions(heads))
+
+    async def _take_share(self, seat: Seat) -> dict[int, Head]:
+        """A partition that is new to the member starts at the group's checkpoint."""
+        stream, epochs = self._stream, seat.online() or {}
+        group = await self._group()
+        places = {
+            p: stream.places[p] if stream.epochs.get(p) == epoch else group.starting_place(p)
+            for p, epoch in epochs.items()
+        }
+        heads = await self._gateway.heads(self._database, sorted(places))
+        await stream.start_at(places, heads, epochs)
+        return heads
+
+    async def _group(self) -> Checkpoint:
+        if group := await self._checkpoints.load():
+            return group
+        raise Unavailable("The group has just been deleted.")
+
+    async def _notice_stall(self, timeout: float) -> None:
+        """Only its checkpoints can tell: sockets take megabytes that nobody reads."""
+        stream, patience = self._stream, _STALL_TIMEOUTS * timeout
+        last: dict[tuple[int, int], Place | None] = {}
+        owing_since = None
+        while True:
+            await asyncio.sleep(timeout)
+            try:
+                stored = (await self._group()).places
+            except CoordinatorUnavailable:
+                owing_since = None  # Nor can it store a checkpoint.
+                continue
+            before, last = last, {(p, epoch): stored[p] for p, epoch in stream.epochs.items()}
+            has_moved = any(last[held] != before[held] for held in last.keys() & before.keys())
+            if not any(_is_beyond(sent, stored[p]) for p, sent in stream.places.items()):
+                owing_since = None
+            elif has_moved or owing_since is None:
+                owing_since = time.monotonic()
+            elif time.monotonic() - owing_since >= patience and self._has_company():
+                raise Unavailable(
+                    f"This member has checkpointed nothing that it was sent for {patience:g} s, so "
+                    "the others have its partitions now. Join again; if a batch needs that long, "
+                    "raise --client-timeout."
+                )
+
+    def _has_company(self) -> bool:
+        assignment = self._view.assignments.get(self._checkpoints.job)
+        return assignment is not None and len(assignment.members) > 1
+
+
+def _is_beyond(sent: Place | None, stored: Place | None) -> bool:
+    if sent is None or stored is None:
+        return sent is not None
+    return stored.history != sent.history or stored.is_before(sent)
+
+
+async def _notice_departure(request: web.Request) -> None:
+    """A write would notice too, but not before the next checkpoint."""
+    while request.transport and not request.transport.is_closing():  # noqa: ASYNC110
+        await asyncio.sleep(_DEPARTURE_SECONDS)
+    raise ConnectionResetError
+
+
+def _refuse_former_member(database: Database, options: Options) -> None:
+    """Its cursor has only its own share, so it must not make the group again."""
+    if options.since not in ("start", "now"):
+        cursor = Cursor.decode(options.since)
+        if (cursor.database, cursor.group) == (database.id, options.group):
+            raise NotFound(
+                f"The group '{options.group}' was deleted while this member was away. "
+                "Make it again with since=start or since=now."
+            )
