@@ -17,7 +17,10 @@ async def test_a_write_to_a_master_that_is_cut_off_is_unknown_and_seen_nowhere(t
     async with Cluster(tmp_path, 3, proxied=True) as cluster:
         db = await cluster.create_database(partitions=1)
         a, b, _ = await cluster.replicas(db)
+        indexed = {"indexes": ["subject"], "search": ["subject"]}
+        assert (await a.http.put(f"/_schemas/{db}/messages", indexed)).status == 200
         await write(a.http, db, [1], subject="before")
+        unchanged = {"If-Match": (await a.http.get(path(db, 1))).headers["ETag"]}
         cluster.isolate(a, silently=True)
         doomed = asyncio.create_task(a.http.put(path(db, 1), {"subject": "doomed"}))
         await until(lambda: stored(a, "doomed"))
@@ -26,14 +29,21 @@ async def test_a_write_to_a_master_that_is_cut_off_is_unknown_and_seen_nowhere(t
         eventual = await asyncio.gather(
             a.http.get(path(db, 1) + "?consistency=eventual"),
             a.http.get(f"/{db}/messages?consistency=eventual"),
+            a.http.get(f"/{db}/messages?consistency=eventual&where=subject%3E=before"),
+            a.http.get(f"/{db}/messages?consistency=eventual&search=before"),
+            a.http.post(f"/{db}/_get?consistency=eventual", keys),
         )
         assert all(b"before" in answer.body for answer in eventual), eventual
         strong = asyncio.gather(
             a.http.get(path(db, 1)),
             a.http.get(f"/{db}/messages"),
             a.http.get(f"/{db}/messages/bob"),
+            a.http.get(path(db, 1), unchanged),
+            a.http.get(f"/{db}/messages?where=subject%3E=before"),
+            a.http.get(f"/{db}/messages?search=before"),
             a.http.post(f"/{db}/_get", keys),
             a.http.get(f"/{db}/_changes?follow=false"),
+            a.http.get(f"/{db}/_changes?follow=false&group=g"),
         )
         assert ((await doomed).status, (await doomed).json["code"]) == (504, "outcome_unknown")
         await cluster.until_all(db, lambda p: a.name not in p["in_sync"], through=b)
@@ -63,14 +73,22 @@ async def test_a_stream_on_a_node_that_is_cut_off_never_claims_to_be_caught_up(t
         def consumed():
             return [change.key[1] for batch in batches for change in batch.changes]
 
+        async def lag_at(node):
+            group = (await node.http.get(f"/{db}/_groups/g")).json
+            return group["lag"], group["lag_seconds"]
+
         tasks.start(consume())
         await until(lambda: consumed() == [1])
+        await a.http.lines(db, group="g", since="now")
+        assert await lag_at(a) == (0, 0)
         async with aclosing(a.http.follow(db, since="now")) as stream:
             assert (await anext(stream))["caught_up"]
             cluster.isolate(a)
             await cluster.until_all(db, lambda p: a.name not in p["in_sync"], through=b)
             await write(b.http, db, [2])
             seen = len(batches)
+            assert await lag_at(a) == (None, None)
+            assert (await lag_at(b))[0] == 1
             *checkpoints, last = [line async for line in stream]
 
         assert {(line["type"], line["caught_up"]) for line in checkpoints} == {

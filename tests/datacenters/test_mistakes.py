@@ -90,6 +90,7 @@ async def test_a_document_that_the_target_refuses_is_never_skipped(world, east, 
     await east.put("bob/1", "fragile")
     await east.put("bob/2", "behind it")
     state = await link.held_up_by("The document ['bob', 1] of 'messages' is refused. ")
+    assert "a value of 7 bytes, which it does not hold" in state["error"]
     assert (state["breaker"], state["lag"]) == ("closed", 2)
     assert await west.documents() == {}
     await link.way.heal()

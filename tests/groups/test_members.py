@@ -8,10 +8,13 @@ from databus import Consumer
 from espresso import Client
 from tests.groups.helpers import (
     Member,
+    catch_up,
     eventually,
     group_state,
+    join,
     running,
     stop,
+    store,
     until_no_lag,
     until_shared,
     write,
@@ -19,6 +22,7 @@ from tests.groups.helpers import (
 from tests.support.clusters import Cluster
 from tests.support.proxy import Proxy
 from tests.support.servers import ESPRESSO
+from tests.support.zookeeper import ZooKeeperServer, require_zookeeper
 
 
 async def unread(client, http, db):
@@ -120,8 +124,18 @@ async def test_killing_one_of_three_members_moves_its_partitions(
     assert await unread(client, http, db) == set()
 
 
-async def test_members_on_different_nodes_outlive_a_node(tmp_path):
-    async with Cluster(tmp_path, 3) as cluster:
+@pytest.fixture(params=["embedded", "zookeeper"])
+def coordinator(request, tmp_path):
+    if request.param == "embedded":
+        yield {}
+        return
+    require_zookeeper()
+    with ZooKeeperServer(tmp_path / "zookeeper") as zookeeper:
+        yield {"zookeeper": zookeeper}
+
+
+async def test_members_on_different_nodes_outlive_a_node(tmp_path, coordinator):
+    async with Cluster(tmp_path, 3, **coordinator) as cluster:
         db = await cluster.create_database(partitions=6)
         lost = await cluster.controller()
         kept, third = (node for node in cluster if node is not lost)
@@ -147,3 +161,15 @@ async def test_members_on_different_nodes_outlive_a_node(tmp_path):
                 return len(alive) == len(one.consumer.assignment) - 1 == 2
 
             await eventually(has_come_back)
+
+        async with Client(third.url) as client:
+            later = await write(client, db, range(200, 210))
+            await until_shared(third.http, db, [])
+            async with join(third.http, db) as lines:
+                await catch_up(lines)
+                refused = await third.http.delete(f"/{db}/_groups/g")
+            assert refused.status == 409
+            assert (await store(third.http, db, one.consumer.cursor)).status == 409
+            assert await unread(client, third.http, db) == later
+            await until_shared(third.http, db, [])
+            assert (await third.http.delete(f"/{db}/_groups/g")).status == 204
