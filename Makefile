@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up test soak bench lint simulate
+.PHONY: up test soak faults bench lint simulate
 
 up: .venv/.runtime
 	@$(BIN)/espresso up
@@ -13,6 +13,12 @@ test: lint
 
 soak: .venv/.dev
 	$(BIN)/pytest -m long
+
+# MINUTES=, SEED=, ONLY= (kinds of fault) and PLANT= (a bug) vary the run.
+faults: .venv/.dev
+	@.ci/install-programs
+	@$(BIN)/python -m tests.faults run $(if $(MINUTES),--minutes $(MINUTES)) \
+		$(if $(SEED),--seed $(SEED)) $(if $(ONLY),--only $(ONLY)) $(if $(PLANT),--plant $(PLANT))
 
 bench: .venv/.runtime
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -12,6 +12,7 @@ import pytest
 from tests.support.waiting import free_port
 
 JAR = Path("/usr/share/java/zookeeper.jar")
+JAVA = ["java", "-Xmx96m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", JAR]
 
 
 def require_zookeeper():
@@ -57,10 +58,9 @@ class ZooKeeperServer:
             "preAllocSize=1024\n"
             "admin.enableServer=false\n"
         )
-        java = ["java", "-Xmx96m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", JAR]
         with output.open("ab") as log:
             self._process = subprocess.Popen(
-                [*java, "org.apache.zookeeper.server.ZooKeeperServerMain", config],
+                [*JAVA, "org.apache.zookeeper.server.ZooKeeperServerMain", config],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

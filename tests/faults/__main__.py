@@ -1,0 +1,60 @@
+"""`make faults`."""
+
+import resource
+import secrets
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+import uvloop
+from msgspec import msgpack
+
+from tests.faults.checkers import judge
+from tests.faults.history import History
+from tests.faults.planted import BUGS
+from tests.faults.report import describe
+from tests.faults.run import Plan, record
+from tests.faults.schedule import KINDS
+from tests.faults.site import sandbox
+
+
+@click.group()
+def main():
+    sys.stdout.reconfigure(line_buffering=True)
+
+
+@main.command()
+@click.option("--minutes", default=10.0, help="Or longer, until every kind has been tried.")
+@click.option("--seed", type=int, help="By default a new one.")
+@click.option("--only", help="Kinds of fault, separated by commas.")
+@click.option("--plant", type=click.Choice(list(BUGS)), help="Runs the nodes with this bug.")
+@click.option("--folder", type=Path, help="An empty one, for the logs and the history.")
+def run(minutes, seed, only, plant, folder):
+    kinds = only.split(",") if only else list(KINDS)
+    if unknown := set(kinds) - KINDS.keys():
+        raise click.UsageError(f"{unknown.pop()} is not among {', '.join(KINDS)}.")
+    sandbox.enter()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    folder = (folder or Path(tempfile.mkdtemp(prefix="espresso-faults-"))).absolute()
+    folder.mkdir(exist_ok=True)
+    plan = Plan(secrets.randbelow(10**6) if seed is None else seed, 60 * minutes, kinds, plant)
+    print(f"Seed {plan.seed}. The logs and the history go to {folder}")
+    history = uvloop.run(record(folder, plan))
+    (folder / "history").write_bytes(msgpack.encode(history))
+    _conclude(history)
+
+
+@main.command("judge")
+@click.argument("folder", type=Path)
+def judge_again(folder):
+    _conclude(msgpack.decode((folder / "history").read_bytes(), type=History))
+
+
+def _conclude(history):
+    verdicts = judge(history)
+    print(f"\n{describe(history, verdicts)}")
+    sys.exit(any(verdicts.values()))
+
+
+main()

@@ -1,0 +1,51 @@
+"""Checkers of the run itself: nothing crashed, and enough happened for a pass to mean something."""
+
+import re
+from collections import Counter
+
+from tests.faults.checkers.promises import acknowledged_in_the_east, races_without_deletes
+from tests.faults.faults import FAULTS
+from tests.faults.workloads.consumers import GROUP
+
+WORKLOADS = "reads", "writes", "transactions", "events", "retries", "races"
+_LEAST_SERVED = 0.3
+_LEAST_REQUESTS = 20
+_GOOD_REASONS = re.compile(
+    "has been removed from its cluster|"
+    "Cannot write to .*: (disk I/O error|database or disk is full)"
+)
+
+
+def no_crash(history, _):
+    """A node may stop when its disk fails, and says why."""
+    yield from history.tracebacks
+    yield from (words for words in history.last_words if not _GOOD_REASONS.search(words))
+    yield from (f"An internal error: {call}." for call in history.calls if call.status == 500)
+
+
+def fair_trial(history, timeline):
+    if not any(fault.fired and fault.kind in FAULTS for fault in history.faults):
+        yield "No fault fired."
+    tried = Counter(fault.kind for fault in history.faults)
+    for kind in tried.keys() - {fault.kind for fault in history.faults if fault.fired}:
+        if tried[kind] >= 5:
+            yield f"{kind} never fired in {tried[kind]} tries."
+    asked = Counter(call.workload for call in history.calls)
+    served = Counter(call.workload for call in history.calls if call.is_judged)
+    for workload in WORKLOADS:
+        if served[workload] < max(_LEAST_REQUESTS, _LEAST_SERVED * asked[workload]):
+            yield f"Only {served[workload]} of {asked[workload]} {workload} were served."
+    if not history.ending:
+        yield "The run did not come to its end."
+        return
+    if not any(d.consumer == GROUP and d.kind == "transaction" for d in history.deliveries):
+        yield "The group was given nothing."
+    if not any(delivery.kind == "snapshot" for delivery in history.deliveries):
+        yield "No consumer needed a bootstrap file."
+    if not any(
+        all(w.call.status == 201 for w in race) for race in races_without_deletes(history).values()
+    ):
+        yield "No two writes conflicted."
+    watched = [timeline.was_watched(p, w.scn) for w, p in acknowledged_in_the_east(history)]
+    if sum(watched) < len(watched) / 2:
+        yield f"Consumers were led across only {sum(watched)} of {len(watched)} writes."

@@ -1,0 +1,291 @@
+"""The faults. Each takes a `Turn`, lasts about `turn.seconds`, undoes itself, and says if it fired.
+
+A fault has fired only on evidence: a process was running, a packet was stopped, a sync failed.
+Whatever they are combined with, none destroys a partition's last in-sync disk.
+"""
+
+import asyncio
+import signal
+from contextlib import AsyncExitStack
+
+from tests.faults.site.datacenter import DATABASE, PARTITIONS, PORT
+from tests.faults.tables import partition_of
+
+FAULTS = {}
+
+
+def fault(function):
+    FAULTS[function.__name__.replace("_", "-")] = function
+    return function
+
+
+def _hosts(processes, *, but=()):
+    return [process.host for process in processes if process not in but]
+
+
+async def _kill(turn, *processes, how=signal.SIGKILL):
+    async with AsyncExitStack() as stack:
+        were_alive = await asyncio.gather(
+            *(stack.enter_async_context(p.down(how)) for p in processes)
+        )
+        await turn.lasting(*processes)
+    return any(were_alive)
+
+
+async def _pause(turn, process):
+    with process.paused() as was_alive:
+        await turn.lasting(process)
+    return was_alive
+
+
+async def _cut(turn, cutting, *targets):
+    with cutting as cut:
+        await turn.lasting(*targets)
+    return cut.packets > 0
+
+
+# Processes
+
+
+@fault
+async def kill_master(turn):
+    return await _kill(turn, await turn.master())
+
+
+@fault
+async def kill_slave(turn):
+    return await _kill(turn, await turn.slave())
+
+
+@fault
+async def kill_controller(turn):
+    return await _kill(turn, await turn.controller())
+
+
+@fault
+async def kill_router_and_relay(turn):
+    return await _kill(turn, turn.site.east["gate"])
+
+
+@fault
+async def kill_replicator(turn):
+    return await _kill(turn, turn.any_with("replicator", turn.any_datacenter()))
+
+
+@fault
+async def kill_snapshotter(turn):
+    asking = asyncio.create_task(turn.ask("POST", f"/{DATABASE}/_snapshots"))
+    await asyncio.sleep(turn.random.uniform(0.2, 2))
+    was_alive = await _kill(turn, turn.any_with("snapshot"))
+    asking.cancel()
+    return was_alive
+
+
+@fault
+async def pause_master(turn):
+    return await _pause(turn, await turn.master())
+
+
+@fault
+async def pause_any(turn):
+    return await _pause(turn, turn.random.choice(turn.site.nodes))
+
+
+# Disks
+
+
+async def _cut_power(turn, nodes):
+    async with AsyncExitStack() as stack:
+        # A machine without power sends no reset.
+        others = _hosts(turn.site.nodes, but=nodes) + turn.site.ensemble.hosts
+        stack.enter_context(turn.site.network.split(_hosts(nodes), others))
+        were_alive = await asyncio.gather(
+            *(stack.enter_async_context(node.down()) for node in nodes)
+        )
+        for node in nodes:
+            node.hardware.lose_unsynced_writes()
+        await turn.lasting(*nodes)
+    return any(were_alive)
+
+
+@fault
+async def power_cut(turn):
+    return await _cut_power(turn, [turn.any_with("storage", turn.any_datacenter())])
+
+
+@fault
+async def blackout(turn):
+    return await _cut_power(turn, turn.any_datacenter().nodes)
+
+
+@fault
+async def wipe_disk(turn):
+    """Only one to a round. With `min_in_sync` at 2, every partition has another disk."""
+    node = await turn.master()
+    async with node.down():
+        had_data = any(node.hardware.disk.glob("*/databases/*"))
+        node.hardware.wipe()
+        await turn.lasting(node)
+    return had_data
+
+
+@fault
+async def fill_disk(turn):
+    node = await turn.master()
+    began, deaths = len(turn.history.calls), len(node.last_words)
+    with node.hardware.filled(leaving=turn.random.choice([0, 2**20, 8 * 2**20])):
+        await turn.lasting(node)
+    was_refused = any(call.code == "disk_full" for call in turn.history.calls[began:])
+    return was_refused or len(node.last_words) > deaths
+
+
+@fault
+async def fail_syncs(turn):
+    node = turn.any_with("storage", turn.any_datacenter())
+    dials, failed = node.hardware.dials, node.hardware.dials.failed_syncs
+    dials.syncs_fail = True
+    await turn.lasting(node)
+    dials.syncs_fail = False
+    return dials.failed_syncs > failed
+
+
+@fault
+async def damage_backups(turn):
+    """A recent file of each partition, for latecomers, restores and new replicas to find."""
+    damaged = 0
+    for folder in turn.site.east.backups.glob(f"_backups/{DATABASE}/*/*"):
+        if newest := sorted(folder.glob("[0-9]*"))[-3:]:
+            file = turn.random.choice(newest)
+            try:
+                data = bytearray(file.read_bytes())
+            except FileNotFoundError:
+                continue
+            place = turn.random.randrange(len(data) or 1)
+            flipped = (
+                data[:place]
+                + bytes(byte ^ 1 for byte in data[place : place + 1])
+                + data[place + 1 :]
+            )
+            left = turn.random.choice([None, data[:place], flipped])
+            file.unlink(missing_ok=True) if left is None else file.write_bytes(left)
+            damaged += 1
+    await turn.lasting(f"{damaged} files")
+    return damaged > 0
+
+
+# The network
+
+
+@fault
+async def isolate_master(turn):
+    """From its peers, and half of the time from ZooKeeper too."""
+    node = await turn.master()
+    others = _hosts(turn.site.nodes, but=[node]) + turn.random.choice(
+        [[], turn.site.ensemble.hosts]
+    )
+    loudly = turn.random.random() < 0.3
+    return await _cut(turn, turn.site.network.split([node.host], others, loudly=loudly), node)
+
+
+@fault
+async def split_in_two(turn):
+    """ZooKeeper's servers take sides too."""
+    processes = turn.site.east.nodes + turn.site.ensemble.servers
+    side = turn.random.sample(processes, len(processes) // 2)
+    return await _cut(
+        turn, turn.site.network.split(_hosts(side), _hosts(processes, but=side)), *side
+    )
+
+
+@fault
+async def cut_one_pair(turn):
+    one, other = turn.random.sample(turn.site.east.with_role("storage"), 2)
+    return await _cut(turn, turn.site.network.split([one.host], [other.host]), one, other)
+
+
+async def _cut_one_way(turn, port):
+    node = await turn.master()
+    way = turn.random.sample([[node.host], _hosts(turn.site.east.nodes, but=[node])], 2)
+    return await _cut(turn, turn.site.network.cut(way, port=port), node)
+
+
+@fault
+async def cut_packets_one_way(turn):
+    return await _cut_one_way(turn, None)
+
+
+@fault
+async def cut_calls_one_way(turn):
+    return await _cut_one_way(turn, PORT)
+
+
+@fault
+async def cut_datacenters(turn):
+    sides = [_hosts(datacenter.nodes) for datacenter in turn.site.datacenters]
+    network, port = turn.site.network, turn.random.choice([None, PORT])
+    cutting = (
+        network.cut(turn.random.sample(sides, 2), port=port) if port else network.split(*sides)
+    )
+    return await _cut(turn, cutting, "east", "west")
+
+
+# ZooKeeper
+
+
+@fault
+async def cut_from_zookeeper(turn):
+    node = await turn.random.choice([turn.master, turn.controller])()
+    return await _cut(turn, turn.site.network.split([node.host], turn.site.ensemble.hosts), node)
+
+
+@fault
+async def lose_zookeeper_leader(turn):
+    leader = await turn.site.ensemble.leader()
+    return bool(leader) and await turn.random.choice([_kill, _pause])(turn, leader)
+
+
+@fault
+async def lose_zookeeper_quorum(turn):
+    servers = turn.site.ensemble.servers
+    if turn.random.random() < 0.5:
+        return await _kill(turn, *turn.random.sample(servers, turn.random.choice([2, 3])))
+    ways = [(_hosts(servers, but=[server]), [server.host]) for server in servers]
+    return await _cut(turn, turn.site.network.cut(*ways), *servers)
+
+
+# Clocks
+
+
+@fault
+async def jump_clock(turn):
+    """By up to two hours either way, and then back."""
+    node = await turn.random.choice([turn.master, turn.controller])()
+    node = turn.random.choice([node, node, turn.random.choice(turn.site.nodes)])
+    seconds = turn.random.choice([-1, 1]) * turn.random.choice([1, 30, 900, 7200])
+    node.hardware.dials.clock_offset += seconds * 10**9
+    is_alive = node.is_alive
+    await turn.lasting(node, f"{seconds:+} s")
+    node.hardware.dials.clock_offset -= seconds * 10**9
+    return is_alive
+
+
+# Clients
+
+
+@fault
+async def flood(turn):
+    """More writes at once than a router lets wait, while a master hangs."""
+    gate, master = (
+        turn.site.east["gate"],
+        await turn.master(partition_of("events/flood", PARTITIONS)),
+    )
+
+    async def write():
+        await asyncio.sleep(turn.random.uniform(0, 1))
+        await turn.events.put(gate, turn.random, "flood", source="flood")
+
+    with master.paused() as was_alive:
+        writes = asyncio.gather(*(write() for _ in range(1500)))
+        await turn.lasting(master)
+    await writes
+    return was_alive

@@ -1,0 +1,145 @@
+"""All that a run's clients did and saw. The checkers are given this and nothing else.
+
+Times are seconds since the run began, by the one clock of the process that is all the clients.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tests.faults.tables import digest, hash_of, path_of
+
+NOT_SENT, NO_ANSWER = -1, 0
+
+
+class Call(Struct, array_like=True, gc=False):
+    workload: str
+    node: str
+    start: float
+    end: float
+    status: int
+    code: str = ""
+
+    @property
+    def is_done(self):
+        return 200 <= self.status < 300
+
+    @property
+    def is_unknown(self):
+        return self.status in (NO_ANSWER, 500, 504)
+
+    @property
+    def is_judged(self):
+        """Whether the answer says something of the data, as a 404 or 412 does too."""
+        return self.is_done or self.code in ("document_not_found", "precondition_failed")
+
+
+class Document(Struct, array_like=True, frozen=True, gc=False):
+    path: str
+    digest: int
+    """0 for a delete."""
+    etag: str = ""
+
+    @classmethod
+    def of(cls, table, key, document, etag=""):
+        return cls(path_of(table, key), digest(document), etag or "")
+
+    @property
+    def weight(self):
+        """Sets of documents are compared by the exclusive or of these."""
+        return hash_of(f"{self.path} {self.digest} {self.etag}") if self.digest else 0
+
+
+class Write(Struct, array_like=True, gc=False):
+    """No two writes put the same document. If it was retried, `call` is the last try."""
+
+    call: Call
+    datacenter: str
+    documents: list[Document]
+    scn: int = 0
+
+
+class Step(Struct, array_like=True, frozen=True, gc=False):
+    kind: Literal["read", "put", "patch", "delete", "check"]
+    cell: int
+    value: int = 0
+    expecting: int | None = None
+    """The value that the cell must hold; 0 for none."""
+
+
+class Access(Struct, array_like=True, gc=False):
+    """A request to the cells of one row."""
+
+    call: Call
+    row: str
+    steps: tuple[Step, ...]
+    answer: tuple[int, ...] | None
+    """For each step, the value read or the status; or the one status of a refusal; or unknown."""
+
+
+class Delivery(Struct, array_like=True, gc=False):
+    consumer: str
+    kind: Literal["transaction", "snapshot_begin", "snapshot", "snapshot_end"]
+    partition: int
+    scn: int
+    documents: tuple[Document, ...] = ()
+    weight: int = 0
+    """Of a snapshot's documents. Most consumers' are not kept, since they are so many."""
+
+
+class CatchUp(Struct):
+    """A consumer was told that it had all that was committed when it asked."""
+
+    consumer: str
+    asked_at: float
+    reached: dict[int, int]
+
+
+class Image(Struct):
+    """One partition of a restored database."""
+
+    partition: int
+    scn: int
+    weight: int
+
+
+class Fault(Struct):
+    kind: str
+    target: str
+    start: float
+    end: float
+    fired: bool
+
+
+class Ending(Struct):
+    """How things stood once the faults had ended, and all was quiet."""
+
+    tables: dict[str, dict[str, Document]] = {}
+    """By datacenter and path."""
+    conflicts: list[Document] = []
+    counts: dict[str, tuple[int, int]] = {}
+    """For each counter, the increments that were answered and its value."""
+    checksums: list[Any] = []
+    """The answers to /_cluster/verify."""
+
+
+class History(Struct):
+    seed: int
+    seconds: float = 0
+    calls: list[Call] = []
+    writes: list[Write] = []
+    accesses: list[Access] = []
+    readings: list[Document] = []
+    deliveries: list[Delivery] = []
+    catch_ups: list[CatchUp] = []
+    images: list[Image] = []
+    faults: list[Fault] = []
+    recoveries: list[float] = []
+    """Seconds from the end of each round of faults until every replica was in sync."""
+    memory: dict[str, int] = {}
+    last_words: list[str] = []
+    """Of nodes that ended by themselves."""
+    tracebacks: list[str] = []
+    stream_errors: list[str] = []
+    stuck: str | None = None
+    ending: Ending | None = None

@@ -1,0 +1,59 @@
+"""`python -m tests.faults.planted BUG serve ...`: a node with a bug that one checker must catch."""
+
+import sys
+from dataclasses import dataclass
+
+from databus.relay import lines
+from databus.relay.tiers import Tiers
+from espresso.cli import main
+from espresso.cluster.gateway import Gateway
+from espresso.schema.scalars import String
+from espresso.storage import Store
+from espresso.transport.link import Link
+from espresso.writes import merging
+from tests.simulation.mutation import Edit
+
+
+@dataclass(frozen=True)
+class Bug:
+    promise: str
+    kinds: str
+    """The faults that bring it out."""
+    edit: Edit
+
+
+# fmt: off
+BUGS = {
+    "syncs-one-commit-in-fifty": Bug(
+        "durable", "blackout",
+        Edit(Store._commit, "if len(batch) >",
+             "await self._writer.execute('PRAGMA synchronous = ' + ('FULL' if time.monotonic_ns() "
+             "// 1000 % 50 == 0 else 'NORMAL'))\n    if len(batch) >")),
+    "reads-from-any-replica": Bug(
+        "linearizable", "isolate-master",
+        Edit(Gateway.read, "self._readers(database, partition, eventual)",
+             "self._readers(database, partition, True)")),
+    "calls-a-lost-write-refused": Bug(
+        "three outcomes", "pause-master,kill-master",
+        Edit(Gateway._write, "may_be_applied = True", "pass")),
+    "trims-text": Bug(
+        "faithful", "kill-slave",
+        Edit(String._parse, "return value", "return value.strip()")),
+    "skips-an-entry-of-the-log": Bug(
+        "ordered stream", "kill-router-and-relay,kill-master",
+        Edit(Tiers._entries, "for entry in entries", "for entry in entries[1:] or entries")),
+    "leaves-a-table-out-of-snapshots": Bug(
+        "bootstrap", "kill-master",
+        Edit(lines.snapshot, "if table is None", "if table is None or table.name == 'races'")),
+    "drops-the-loser": Bug(
+        "convergent", "cut-datacenters",
+        Edit(merging.merge, "None if was_seen else loser", "None")),
+    "waits-on-a-closed-link": Bug(
+        "bounded", "pause-master",
+        Edit(Link._connect, "if not answer.done():", "if False:")),
+}
+# fmt: on
+
+if __name__ == "__main__":
+    with BUGS[sys.argv[1]].edit.patch():
+        main(sys.argv[2:])

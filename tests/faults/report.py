@@ -1,0 +1,40 @@
+"""A run's figures and verdicts, as text."""
+
+from collections import Counter
+from statistics import median
+
+from tests.faults.faults import FAULTS
+
+
+def describe(history, verdicts):
+    fired = Counter(fault.kind for fault in history.faults if fault.fired)
+    faults = sum(count for kind, count in fired.items() if kind in FAULTS)
+    calls, kinds = history.calls, Counter(delivery.kind for delivery in history.deliveries)
+    recoveries = history.recoveries or [0]
+    figures = {
+        "seed": history.seed,
+        "minutes": f"{history.seconds / 60:.1f}",
+        "faults that fired": faults,
+        "changes by an operator": fired.total() - faults,
+        "by kind": ", ".join(f"{kind} {count}" for kind, count in sorted(fired.items())),
+        "requests": len(calls),
+        "served": sum(call.is_judged for call in calls),
+        "refused": dict(
+            Counter(c.code or "not sent" for c in calls if not (c.is_judged or c.is_unknown))
+        ),
+        "writes acknowledged": sum(write.call.is_done for write in history.writes),
+        "writes of unknown outcome": sum(write.call.is_unknown for write in history.writes),
+        "accesses put in order": len(history.accesses),
+        "transactions delivered": kinds["transaction"],
+        "snapshots delivered": kinds["snapshot_end"],
+        "partitions restored": len(history.images),
+        "conflicts kept": len(set(history.ending.conflicts)) if history.ending else None,
+        "longest request": f"{max((call.end - call.start for call in calls), default=0):.1f} s",
+        "recovery": f"median {median(recoveries):.1f} s, longest {max(recoveries):.1f} s",
+        "most memory": f"{max(history.memory.values(), default=0) / 1e6:.0f} MB",
+    }
+    lines = [f"{name:26} {figure}" for name, figure in figures.items()] + [""]
+    for name, complaints in verdicts.items():
+        lines += [f"{name:26} {'FAILS' if complaints else 'holds'}"]
+        lines += [f"    {complaint}" for complaint in complaints]
+    return "\n".join(lines)

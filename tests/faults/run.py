@@ -1,0 +1,103 @@
+"""One run: builds the site, starts the clients, plays the schedule, and reads what is left."""
+
+import asyncio
+import gc
+import re
+import time
+from dataclasses import dataclass
+
+from espresso.concurrency import background
+from tests.faults.history import History
+from tests.faults.schedule import Turn, rounds
+from tests.faults.site.site import PATIENCE, Site, Stuck
+from tests.faults.workloads.cells import Cells
+from tests.faults.workloads.consumers import Consumers
+from tests.faults.workloads.ending import read_ending, until_links_are_quiet
+from tests.faults.workloads.events import Events
+from tests.faults.workloads.races import run_races
+from tests.faults.workloads.recording import Recorder
+
+
+@dataclass(frozen=True)
+class Plan:
+    seed: int
+    seconds: float
+    kinds: list[str]
+    planted: str | None
+
+    @property
+    def log_retention(self):
+        """Less than a minute of writes, so that a consumer or a node can fall behind the log."""
+        return 600_000 if self.seconds > 120 else 150_000
+
+
+async def record(folder, plan):
+    site, history = Site(folder, plan), History(plan.seed)
+    try:
+        async with site.running(), background() as tasks:
+            tasks.start(_watch_memory(site, history))
+            await _drive(Recorder(site, history), plan)
+    except* Stuck as stuck:
+        history.stuck = str(_first(stuck))
+    for node in site.nodes:
+        history.last_words += [f"{node}, {words}" for words in node.last_words]
+        found = re.findall(r"^.*Traceback.*\n(?:[ \t].*\n)*.*", node.log.read_text(), re.MULTILINE)
+        history.tracebacks += [f"{node}: {traceback}" for traceback in found]
+    return history
+
+
+async def _drive(recorder, plan):
+    site, history = recorder.site, recorder.history
+    cells, events, consumers = Cells(recorder), Events(recorder), Consumers(recorder)
+    await events.outgrow(plan.log_retention)
+    async with asyncio.TaskGroup() as tasks:
+        running = [tasks.create_task(consumers.run())]
+        await _in_time("the first bootstrap", consumers.is_witness_ready.wait())
+        running += map(tasks.create_task, [cells.run(), events.run(), run_races(recorder)])
+        await asyncio.sleep(1)
+        for hand in rounds(plan.seed, plan.kinds):
+            await _play(hand, recorder, events)
+            if recorder.now() >= plan.seconds and len(history.faults) >= len(plan.kinds):
+                break
+        history.seconds, recorder.is_stopping = recorder.now(), True
+        await _in_time("the clients to stop", asyncio.gather(*running))
+    await until_links_are_quiet(site)
+    await cells.read_all()
+    await _in_time("the consumers to catch up", consumers.finish())
+    ending = await read_ending(site)
+    ending.counts = await events.counts()
+    history.ending = ending
+
+
+async def _play(hand, recorder, events):
+    faults = await asyncio.gather(*(Turn(planned, recorder, events).play() for planned in hand))
+    for fault in sorted(faults, key=lambda fault: fault.start):
+        when = time.strftime("%T", time.localtime(time.time() - recorder.now() + fault.start))
+        note = "" if fault.fired else " (did not fire)"
+        print(f"{when} {fault.start:7.1f} to {fault.end:7.1f}  {fault.kind}: {fault.target}{note}")
+    healed_at = recorder.now()
+    await recorder.site.settle()
+    recorder.history.recoveries.append(recorder.now() - healed_at)
+    print(f"{'':16} to {recorder.now():7.1f}  all in sync")
+    # The history only grows, and a collection that walked it would stall every client.
+    gc.collect()
+    gc.freeze()
+    await asyncio.sleep(0.5)
+
+
+async def _in_time(what, work):
+    try:
+        await asyncio.wait_for(work, PATIENCE)
+    except TimeoutError:
+        raise Stuck(f"It took over {PATIENCE:g} s for {what}.") from None
+
+
+async def _watch_memory(site, history):
+    while True:
+        for node in site.nodes:
+            history.memory[node.name] = max(history.memory.get(node.name, 0), node.resident_bytes())
+        await asyncio.sleep(1)
+
+
+def _first(error):
+    return _first(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error

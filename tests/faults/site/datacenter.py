@@ -1,0 +1,108 @@
+"""One cluster of nodes, and what it says of itself."""
+
+import asyncio
+import sys
+from contextlib import suppress
+
+import aiohttp
+
+from espresso import Client
+from tests.faults.site.hardware import Hardware
+from tests.faults.site.processes import Process
+from tests.support.servers import Http
+
+DATABASE = "faults"
+PARTITIONS = 6
+PORT = 7400
+SECRET = "known-only-inside-the-sandbox"
+
+
+class Node(Process):
+    def __init__(self, host, hardware, roles, command, log):
+        self.hardware, self.roles = hardware, roles.split(",")
+        self.url = f"http://{host.address}:{PORT}"
+        self.http = Http(self.url, SECRET)
+        own = [
+            f"--node={host.name}",
+            f"--roles={roles}",
+            f"--listen={host.address}:{PORT}",
+            f"--data={hardware.disk / 'data'}",
+        ]
+        super().__init__(host, [*hardware.prefix, *command, *own], log)
+
+    async def ask(self, method, path, body=None, timeout=15):
+        """None if no answer came."""
+        with suppress(aiohttp.ClientError, TimeoutError):
+            async with asyncio.timeout(timeout):
+                return await self.http.request(method, path, body)
+
+
+class Datacenter:
+    def __init__(self, name, folder, network, library, ensemble, plan):
+        self.name, self.backups = name, folder / f"{name}-backups"
+        self.nodes = []
+        self._folder, self._network, self._library = folder, network, library
+        program = ["tests.faults.planted", plan.planted] if plan.planted else ["espresso"]
+        self._command = [
+            *(sys.executable, "-m", *program, "serve"),
+            f"--datacenter={name}",
+            f"--zookeeper={ensemble.address}/{name}",
+            f"--backups={self.backups}",
+            f"--token={SECRET}",
+            "--allow-schema-delete",
+            # Small and short, so that faults meet trimming, backups, bootstraps and moves.
+            "--relay-buffer=256KB",
+            f"--log-retention={plan.log_retention}",
+            "--backup-interval=60s",
+            "--backup-retention=5m",
+            "--replace-after=6s",
+        ]
+
+    def add(self, name, roles):
+        hardware = Hardware(self._folder / name, self._library)
+        log = self._folder / f"{name}.log"
+        self.nodes.append(Node(self._network.add_host(name), hardware, roles, self._command, log))
+
+    def __getitem__(self, name):
+        return next(node for node in self.nodes if node.name == name)
+
+    def with_role(self, role):
+        return [node for node in self.nodes if role in node.roles]
+
+    def client(self, random):
+        urls = [node.url for node in random.sample(self.nodes, len(self.nodes))]
+        return Client(urls, token=SECRET)
+
+    async def state(self):
+        """As the first node to answer has it, or None."""
+        asking = [
+            asyncio.create_task(node.ask("GET", "/_cluster", timeout=2)) for node in self.nodes
+        ]
+        try:
+            for asked in asyncio.as_completed(asking):
+                if (answer := await asked) and answer.status == 200:
+                    return answer.json
+        finally:
+            for task in asking:
+                task.cancel()
+
+    async def unsettled(self):
+        """What keeps it from being whole, with every replica in sync. None if nothing does."""
+        for node in self.nodes:
+            answer = await node.ask("GET", "/_health?ready=true", timeout=2)
+            if not answer or answer.status != 200:
+                return f"{node} is not ready"
+        answer = await self.nodes[0].ask("GET", "/_cluster", timeout=2)
+        if not answer:
+            return f"{self.nodes[0]} does not answer"
+        state = answer.json
+        live = {node["name"] for node in state["nodes"] if node["live"] and not node["leaving"]}
+        if missing := [node for node in self.nodes if node.name not in live]:
+            return f"{missing} have not joined"
+        if state["controller"] not in live:
+            return "there is no controller"
+        for partition in state["databases"].get(DATABASE, {}).get("partitions", ()):
+            wanted = partition["replicas"]
+            if partition["master"] != wanted[0] or partition["in_sync"] != sorted(wanted):
+                return f"a partition is {partition}"
+        return None

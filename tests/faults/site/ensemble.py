@@ -1,0 +1,51 @@
+"""Three ZooKeeper servers."""
+
+import asyncio
+from contextlib import closing, suppress
+
+from tests.faults.site.processes import Process
+from tests.support.zookeeper import JAVA
+
+_PORT = 2181
+
+
+class Ensemble:
+    def __init__(self, folder, network):
+        hosts = {number: network.add_host(f"zk{number}") for number in (1, 2, 3)}
+        peers = "".join(f"server.{n}={host.address}:2888:3888\n" for n, host in hosts.items())
+        self.address = ",".join(f"{host.address}:{_PORT}" for host in hosts.values())
+        self.servers = []
+        for number, host in hosts.items():
+            home = folder / host.name
+            home.mkdir()
+            (home / "myid").write_text(str(number))
+            (home / "zoo.cfg").write_text(
+                f"dataDir={home}\nclientPort={_PORT}\n{peers}"
+                "tickTime=250\ninitLimit=20\nsyncLimit=8\n"
+                "maxClientCnxns=0\npreAllocSize=1024\nadmin.enableServer=false\n"
+            )
+            main = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
+            log = folder / f"{host.name}.log"
+            self.servers.append(Process(host, [*JAVA, main, home / "zoo.cfg"], log))
+
+    @property
+    def hosts(self):
+        return [server.host for server in self.servers]
+
+    async def leader(self):
+        modes = await asyncio.gather(*map(_mode, self.servers))
+        return self.servers[modes.index("leader")] if "leader" in modes else None
+
+    async def is_whole(self):
+        modes = await asyncio.gather(*map(_mode, self.servers))
+        return sorted(modes) == ["follower", "follower", "leader"]
+
+
+async def _mode(server):
+    with suppress(OSError):
+        async with asyncio.timeout(0.5):
+            reader, writer = await asyncio.open_connection(server.host.address, _PORT)
+            with closing(writer):
+                writer.write(b"srvr")
+                return (await reader.read()).decode().partition("Mode: ")[2].partition("\n")[0]
+    return ""

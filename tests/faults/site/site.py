@@ -1,0 +1,99 @@
+"""All the machines of a run, wired together."""
+
+import asyncio
+import time
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from espresso.concurrency import background
+from tests.faults.site.datacenter import DATABASE, PARTITIONS, SECRET, Datacenter
+from tests.faults.site.ensemble import Ensemble
+from tests.faults.site.hardware import build_library
+from tests.faults.site.network import Network
+from tests.faults.tables import DEFINITIONS
+
+PATIENCE = 90.0
+"""For whatever must happen once no fault is left."""
+
+
+class Stuck(Exception):
+    pass
+
+
+class Site:
+    """Most faults go to the east, where each role also has a process with little else to do."""
+
+    def __init__(self, folder, plan):
+        self.network = Network()
+        self.ensemble = Ensemble(folder, self.network)
+        shared = folder, self.network, build_library(folder), self.ensemble, plan
+        self.east, self.west = Datacenter("east", *shared), Datacenter("west", *shared)
+        for name in "store1", "store2", "store3", "store4":
+            self.east.add(name, "storage,controller,router,relay")
+        self.east.add("gate", "router,relay")
+        for name in "work1", "work2":
+            self.east.add(name, "snapshot,replicator")
+        for name in "west1", "west2":
+            self.west.add(name, "storage,controller,router,relay,snapshot,replicator")
+        self.datacenters = self.east, self.west
+        self.nodes = self.east.nodes + self.west.nodes
+
+    @asynccontextmanager
+    async def running(self):
+        async with AsyncExitStack() as stack:
+            for node in self.nodes:
+                await stack.enter_async_context(node.http)
+            tasks = await stack.enter_async_context(background())
+            for server in self.ensemble.servers:
+                tasks.start(server.supervise())
+            await until_none(self._ensemble_unsettled)
+            for node in self.nodes:
+                tasks.start(node.supervise())
+            await self.settle()
+            await self._define()
+            await self.settle()
+            yield self
+
+    async def settle(self):
+        for unsettled in self._ensemble_unsettled, self.east.unsettled, self.west.unsettled:
+            await until_none(unsettled)
+
+    async def _ensemble_unsettled(self):
+        return None if await self.ensemble.is_whole() else "ZooKeeper is not whole"
+
+    async def _define(self):
+        # Different numbers of partitions, so that a link must deal its rows out anew.
+        await insist(self.east, "PUT", f"/_schemas/{DATABASE}", {"partitions": PARTITIONS})
+        await insist(self.west, "PUT", f"/_schemas/{DATABASE}", {"partitions": 4, "replicas": 2})
+        for here in self.datacenters:
+            for table, definition in DEFINITIONS.items():
+                await insist(here, "PUT", f"/_schemas/{DATABASE}/{table}", definition)
+        for here, there in self.datacenters, reversed(self.datacenters):
+            link = {
+                "urls": [node.url for node in there.with_role("router")],
+                "databases": [DATABASE],
+                "token": SECRET,
+                "breaker": {"max_open_seconds": 4},
+            }
+            await insist(here, "PUT", f"/_links/{there.name}", link)
+
+
+async def until_none(obstacle, patience=PATIENCE):
+    deadline = time.monotonic() + patience
+    while found := await obstacle():
+        if time.monotonic() > deadline:
+            raise Stuck(f"After {patience:g} s, {found}.")
+        await asyncio.sleep(0.2)
+
+
+async def insist(datacenter, method, path, body=None, *, accepting=()):
+    """Asks one node after another until it is done, and returns the answer."""
+    answers = []
+
+    async def refusal():
+        node = datacenter.nodes[len(answers) % len(datacenter.nodes)]
+        answers.append(answer := await node.ask(method, path, body, timeout=PATIENCE / 2))
+        is_done = answer and (answer.status < 300 or answer.status in accepting)
+        return None if is_done else f"{method} {path} gets {answer} from {node}"
+
+    await until_none(refusal)
+    return answers[-1]

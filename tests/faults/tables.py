@@ -1,0 +1,89 @@
+"""The tables that the workloads use, and how a document is known again."""
+
+import base64
+import hashlib
+import json
+import struct
+import zlib
+
+LARGE_BYTES = 100_000
+"""With its JSON, most of a relay's buffer."""
+
+
+def _record(name, **types):
+    fields = [{"name": field, "type": type} for field, type in types.items()]
+    return {"type": "record", "name": name, "fields": fields}
+
+
+def events_definition(added_fields=0):
+    schema = _record(
+        "Event",
+        source="string",
+        id="long",
+        text="string",
+        real="double",
+        whole="long",
+        blob="bytes",
+        either=["null", "boolean", "long", "string"],
+        tags={"type": "map", "values": {"type": "array", "items": "string"}},
+        inner=["null", _record("Inner", depth="int")],
+    )
+    for number in range(added_fields):
+        schema["fields"].append(
+            {"name": f"added{number}", "type": ["null", "long"], "default": None}
+        )
+    return {"key": ["source", "id"], "schema": schema}
+
+
+DEFINITIONS = {
+    "cells": {
+        "key": ["row", "cell"],
+        "schema": _record("Cell", row="string", cell="int", value="long"),
+    },
+    "counters": {"key": ["source"], "schema": _record("Counter", source="string", count="long")},
+    "events": events_definition(),
+    "races": {"key": ["id"], "schema": _record("Race", id="long", writer="string")},
+}
+
+_TEXTS = "plain", "", "e\u0301 \u00e9", '\0\r\n"\\', "東京 🚂", "\ufeff\u2028", "'; DROP TABLE rows"
+_REALS = 0.1, -0.0, 5e-324, 1.7976931348623157e308, 1e22
+_WHOLES = 0, -1, 2**53 + 1, 2**63 - 1, -(2**63)
+
+
+def event(source, id, added_fields, random, *, is_large):
+    """A document of awkward values."""
+    size = LARGE_BYTES if is_large else random.randrange(40)
+    document = {
+        "source": source,
+        "id": id,
+        "text": " ".join(random.choices(_TEXTS, k=3)),
+        "real": random.choice([*_REALS, struct.unpack("d", random.randbytes(7) + b"\x3f")[0]]),
+        "whole": random.choice(_WHOLES),
+        "blob": base64.b64encode(random.randbytes(size)).decode(),
+        "either": random.choice([None, True, 1, "1"]),
+        "tags": {random.choice(_TEXTS): random.choices(_TEXTS, k=random.randrange(3))},
+        "inner": random.choice([None, {"depth": 1}]),
+    }
+    if added_fields:
+        document[f"added{added_fields - 1}"] = id
+    return document
+
+
+def digest(document):
+    """0 for no document. It is of the text, since == takes true for 1 and -0.0 for 0.0."""
+    if document is None:
+        return 0
+    written = {k: v for k, v in document.items() if v is not None or not k.startswith("added")}
+    return hash_of(json.dumps(written, sort_keys=True))
+
+
+def hash_of(text):
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
+
+
+def path_of(table, key):
+    return "/".join([table, *map(str, key)])
+
+
+def partition_of(path, partitions):
+    return zlib.crc32(path.split("/")[1].encode()) % partitions

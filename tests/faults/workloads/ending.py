@@ -1,0 +1,49 @@
+"""Reads everything, once the faults have ended and the writers have stopped."""
+
+from tests.faults.history import Document, Ending
+from tests.faults.site.datacenter import DATABASE
+from tests.faults.site.site import insist, until_none
+from tests.faults.tables import DEFINITIONS
+
+
+async def until_links_are_quiet(site):
+    async def lagging():
+        # Twice around, since what one link merges is news for the other.
+        for here, there in [site.datacenters, site.datacenters[::-1]] * 2:
+            link = (await insist(here, "GET", f"/_links/{there.name}")).json
+            if link["lag"] != 0:
+                return f"the link from {here.name} is at {link}"
+        return None
+
+    await until_none(lagging)
+
+
+async def read_ending(site):
+    ending = Ending()
+    for datacenter in site.datacenters:
+        documents = await all_documents(datacenter, DATABASE)
+        ending.tables[datacenter.name] = {document.path: document for document in documents}
+        async for lost in _pages(datacenter, f"/{DATABASE}/_conflicts", "conflicts"):
+            ending.conflicts.append(Document.of(lost["table"], lost["key"], lost["document"]))
+        verified = await insist(datacenter, "POST", "/_cluster/verify", {"database": DATABASE})
+        ending.checksums.append(verified.json)
+    return ending
+
+
+async def all_documents(datacenter, database):
+    return [
+        Document.of(table, item["key"], item["document"], item["etag"])
+        for table in DEFINITIONS
+        async for item in _pages(datacenter, f"/{database}/{table}", "documents")
+    ]
+
+
+async def _pages(datacenter, path, member):
+    after = ""
+    while True:
+        page = (await insist(datacenter, "GET", f"{path}?limit=500{after}")).json
+        for item in page[member]:
+            yield item
+        if page["next"] is None:
+            return
+        after = f"&after={page['next']}"

@@ -1,0 +1,54 @@
+"""What all clients share: the site, the clock, and the history that they add to."""
+
+import asyncio
+import time
+from random import Random
+
+import aiohttp
+
+from tests.faults.history import NO_ANSWER, NOT_SENT, Call, Document, Write
+from tests.faults.site.datacenter import DATABASE
+
+GIVE_UP_SECONDS = 45.0
+
+
+class Recorder:
+    def __init__(self, site, history):
+        self.site, self.history = site, history
+        self.is_stopping = False
+        self.added_fields = 0
+        """How many the table of events is known to have gained."""
+        self._began = time.monotonic()
+
+    def now(self):
+        return time.monotonic() - self._began
+
+    def random(self, purpose):
+        return Random(f"{self.history.seed} {purpose}")
+
+    async def paced(self, random, per_second):
+        while not self.is_stopping:
+            await asyncio.sleep(random.expovariate(per_second))
+            yield
+
+    async def call(self, workload, node, method, path, body=None, headers=None):
+        """Sends one request once. Returns its record, and its answer if one came."""
+        start, status, answer = self.now(), NO_ANSWER, None
+        try:
+            async with asyncio.timeout(GIVE_UP_SECONDS):
+                answer = await node.http.request(method, f"/{DATABASE}/{path}", body, headers)
+            status = answer.status
+        except (aiohttp.ClientError, TimeoutError) as error:
+            if isinstance(error.__cause__ or error, aiohttp.ClientConnectorError):
+                status = NOT_SENT
+        code = answer.json["code"] if status >= 400 else ""
+        self.history.calls.append(
+            call := Call(workload, node.name, start, self.now(), status, code)
+        )
+        return call, answer
+
+    def wrote(self, call, answer, documents, datacenter="east"):
+        """`documents` has a (table, key, document) for each that was to be put or deleted."""
+        scn = int(answer.headers["Espresso-SCN"]) if call.is_done else 0
+        written = [Document.of(*document) for document in documents]
+        self.history.writes.append(Write(call, datacenter, written, scn))
