@@ -1,20 +1,36 @@
 """The place where backups and snapshots are kept: a folder, or any URL that fsspec knows.
 
-A file there is whole or absent. Every method blocks, so call it in a thread or a worker.
+A file there is whole or absent. Every method blocks, so call it in a thread or a worker, but none
+blocks for good: a stalled server or mount gives `LocationError`. A write that was given up may
+still arrive.
 """
 
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from espresso.model import limits
 from espresso.model.errors import Unavailable
 
+T = TypeVar("T")
+
 SUCCESS = "_SUCCESS"
+
+_PATIENCE_SECONDS = 30.0
+_SLOWEST_BYTES_PER_SECOND = 128 * limits.KIB
+_MOST_OVERDUE = 4
+"""Beyond this the location is not asked, or its callers would take up every thread."""
+
+_overdue: defaultdict[str, set[Future[Any]]] = defaultdict(set)
+"""By URL, the calls that were given up and have yet to end."""
 
 
 class LocationError(Unavailable):
@@ -31,27 +47,30 @@ class Location:
         return Location, (self.url,)
 
     def upload(self, source: Path, path: str) -> None:
-        with self._errors("write to"):
+        def upload() -> None:
             if self._is_local:
                 with _replacing(Path(self._full(path))) as draft:
                     shutil.copyfile(source, draft)
             else:
                 self._files.put_file(str(source), self._full(path))
 
+        self._write(upload, source.stat().st_size)
+
     def write(self, path: str, data: bytes) -> None:
-        with self._errors("write to"):
+        def write() -> None:
             if self._is_local:
                 with _replacing(Path(self._full(path))) as draft:
                     draft.write_bytes(data)
             else:
                 self._files.pipe_file(self._full(path), data)
 
+        self._write(write, len(data))
+
     def download(self, path: str, target: Path) -> None:
-        with self._errors("read from", FileNotFoundError):
-            self._files.get_file(self._full(path), str(target))
+        self._read(lambda: self._files.get_file(self._full(path), str(target)), self.size(path))
 
     def read(self, path: str, start: int | None = None, end: int | None = None) -> bytes:
-        with self._errors("read from", FileNotFoundError):
+        def read() -> bytes:
             try:
                 data: bytes = self._files.cat_file(self._full(path), start=start, end=end)
             except OSError:
@@ -61,26 +80,33 @@ class Location:
                 return b""
             return data
 
+        return self._read(read, end - (start or 0) if end else 0)
+
     def size(self, path: str) -> int:
-        with self._errors("read from", FileNotFoundError):
-            return int(self._files.size(self._full(path)))
+        return self._read(lambda: int(self._files.size(self._full(path))))
 
     def names(self, folder: str) -> list[str]:
-        with self._errors("read from"), suppress(FileNotFoundError, NotADirectoryError):
-            found = self._files.ls(self._full(folder), detail=False)
-            return sorted(name.rstrip("/").rpartition("/")[2] for name in found)
-        return []
+        def names() -> list[str]:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                found = self._files.ls(self._full(folder), detail=False)
+                return sorted(name.rstrip("/").rpartition("/")[2] for name in found)
+            return []
+
+        return self._read(names)
 
     def remove(self, path: str) -> None:
         """A file, or a folder with all that is in it."""
-        with self._errors("write to"):
-            # Not `rm`, which would read a * or [ in the location's own path as a pattern.
-            names = self._files.find(self._full(path), withdirs=self._is_local)
-            # The mark of a finished snapshot goes first, and a folder after what is in it.
-            for name in sorted(names, key=lambda n: (n.endswith(f"/{SUCCESS}"), n), reverse=True):
-                with suppress(FileNotFoundError):
-                    is_folder = self._is_local and Path(name).is_dir()
-                    (self._files.rmdir if is_folder else self._files.rm_file)(name)
+
+        def remove_one(name: str) -> None:
+            with suppress(FileNotFoundError):
+                is_folder = self._is_local and Path(name).is_dir()
+                (self._files.rmdir if is_folder else self._files.rm_file)(name)
+
+        # Not `rm`, which would read a * or [ in the location's own path as a pattern.
+        names = self._write(lambda: self._files.find(self._full(path), withdirs=self._is_local))
+        # The mark of a finished snapshot goes first, and a folder after what is in it.
+        for name in sorted(names, key=lambda n: (n.endswith(f"/{SUCCESS}"), n), reverse=True):
+            self._write(partial(remove_one, name))
 
     def require_writable(self) -> None:
         probe = f"_probe-{secrets.token_hex(8)}"
@@ -105,6 +131,14 @@ class Location:
     def _full(self, path: str) -> str:
         return f"{self._opened[1]}/{path}"
 
+    def _read(self, call: Callable[[], T], size: int = 0) -> T:
+        with self._errors("read from", FileNotFoundError):
+            return _in_time(call, size, _overdue[self.url])
+
+    def _write(self, call: Callable[[], T], size: int = 0) -> T:
+        with self._errors("write to"):
+            return _in_time(call, size, _overdue[self.url])
+
     @contextmanager
     def _errors(self, verb: str, *passed_on: type[Exception]) -> Iterator[None]:
         try:
@@ -122,6 +156,27 @@ class Location:
         """Without any password."""
         scheme, separator, rest = self.url.partition("://")
         return scheme + separator + rest.rpartition("@")[2]
+
+
+def _in_time(call: Callable[[], T], size: int, overdue: set[Future[Any]]) -> T:
+    """A call on a hung mount cannot be ended, so each has a thread that can be left behind."""
+    if len(overdue) >= _MOST_OVERDUE:
+        raise TimeoutError("it has yet to answer earlier requests")
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    seconds = _PATIENCE_SECONDS + size / _SLOWEST_BYTES_PER_SECOND
+    if wait([outcome], seconds).not_done:
+        overdue.add(outcome)
+        outcome.add_done_callback(overdue.remove)
+        raise TimeoutError(f"it did not answer within {seconds:.0f} s")
+    return outcome.result()
 
 
 def sync(path: Path) -> None:
