@@ -3,11 +3,11 @@
 import logging
 from time import perf_counter
 
-from aiohttp import web
+from aiohttp import hdrs, web
 
 from espresso.model.errors import BadRequest, EspressoError, Overloaded
 from espresso.router.access import Access
-from espresso.router.budget import SHARE, Budget, Share
+from espresso.router.budget import SHARE, Budget, Outbox, Share, counted_size
 from espresso.router.connections import Connections
 from espresso.router.metrics import Metrics
 from espresso.router.responses import problem
@@ -29,20 +29,22 @@ class Guard:
         self._access = access
         self._metrics = metrics
         self._budget = Budget(connections.timeout)
+        self._outbox = Outbox()
         self._turnstile = Turnstile()
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         access, connections = self._access, self.connections
         started, connection, route = perf_counter(), request.transport, self.routes.find(request)
         share = request[SHARE] = Share(self._budget)
+        is_limited = route.need not in _RIGHT_OF_WAY
         connections.request_began(connection)
         try:
             if access.is_open:
                 access.admit_locally(request)
             else:
                 access.admit(request, route.need, database_of(route, request))
-            if route.need not in _RIGHT_OF_WAY:
-                if connections.is_crowded:
+            if is_limited:
+                if connections.is_crowded or self._outbox.is_overdrawn:
                     raise Overloaded(
                         "The node has too many requests under way. Slow down and retry."
                     )
@@ -52,6 +54,8 @@ class Guard:
             if path.endswith("/") and path != "/":
                 raise BadRequest("The path ends in a slash. Leave it out; no key part is empty.")
             response = await route.handler(request)
+            if is_limited and (route.need == "read" or route.method == hdrs.METH_GET):
+                self._outbox.require_room(response)
         except Exception as error:
             response = _answer_to(request, error)
         finally:
@@ -61,6 +65,8 @@ class Guard:
             connections.request_ended(connection, ended)
         # A stream's length says nothing of how quick the server is.
         self._metrics.count(route, response.status, None if response.prepared else ended - started)
+        if is_limited and counted_size(response):
+            await self._outbox.send(request, response)
         return response
 
 

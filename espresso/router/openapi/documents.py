@@ -113,7 +113,7 @@ def _write(
         answers,
         parameters=[*path, *_CONDITIONS, _VERSION, _IDEMPOTENCY],
         takes=takes,
-        problems=[405, 409, 412, 413, 415, 422, 429, 504],
+        problems=[405, 409, 412, 413, 415, 422, 504],
     )
 
 
@@ -143,7 +143,7 @@ def _under_key(suffix: str, table: str, example: Json, **parts: str) -> dict[str
                 304: answer("The document has not changed.", None, _STORED),
             },
             parameters=[*path, _CONSISTENCY, *_LISTING, *_CONDITIONS, _IF_MODIFIED, _VERSION],
-            problems=[409, 412, 413, 422, 429],
+            problems=[409, 412, 413, 422],
             details=(
                 "A key of more parts takes more segments, in the same way. Conditions are for a "
                 "whole key, and all of the query but `consistency` is for a list."
@@ -201,7 +201,7 @@ PATHS: Paths = {
             "read",
             {200: answer("A page, or a count.", {"anyOf": _LISTS}, _IN_VERSION)},
             parameters=[*_TABLE, _CONSISTENCY, *_LISTING, _VERSION],
-            problems=[409, 413, 422, 429],
+            problems=[409, 413, 422],
         ),
         "post": _write(
             "createDocument",

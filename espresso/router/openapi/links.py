@@ -126,7 +126,6 @@ PATHS: Paths = {
             "read",
             {200: answer("A page.", record({"conflicts": array(ref("Conflict")), "next": NEXT}))},
             parameters=[DATABASE, LIMIT, AFTER],
-            problems=[429],
         )
     },
     "/{database}/_conflicts/{id}": {
@@ -136,7 +135,7 @@ PATHS: Paths = {
             "write",
             {204: answer("Dismissed.")},
             parameters=[DATABASE, in_path("id", "an-id-from-the-list", TEXT)],
-            problems=[429, 504],
+            problems=[504],
         )
     },
 }

@@ -85,9 +85,9 @@ def operation(
     """`problems` are those beyond what follows from having a token, a body or a name."""
     parameters, statuses = list(parameters), {400, 403, *problems}
     if need != "nothing":
-        statuses |= {401, 503}
+        statuses |= {401, 429, 503}
     if takes:
-        statuses |= {413, 415, 429}
+        statuses |= {413, 415}
     if any(parameter["in"] == "path" for parameter in parameters):
         statuses.add(404)
     refusals = {status: {"$ref": f"#/components/responses/Problem{status}"} for status in statuses}

@@ -111,7 +111,7 @@ PATHS: Paths = {
             "read",
             _STREAM,
             parameters=[DATABASE, *_QUERY],
-            problems=[409, 410, 429],
+            problems=[409, 410],
         ),
         "post": operation(
             "streamChangesByBody",
