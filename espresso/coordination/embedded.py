@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
 from pathlib import Path
+from typing import Literal
 
 from espresso.concurrency import background
 from espresso.coordination.interface import (
@@ -35,6 +36,8 @@ POLL_SECONDS = 0.02
 RETRY_SECONDS = 0.1
 QUIET_POLLS = 50
 """The file is read after this many polls even if it looks the same: timestamps can be coarse."""
+
+_Use = Literal["read", "write"]
 
 
 @asynccontextmanager
@@ -124,7 +127,8 @@ class _Embedded:
         self._mirror = _Mirror()
         self._turn = asyncio.Lock()
         self._closed = False
-        self._failing = False
+        self._failing: set[_Use] = set()
+        """Kept apart, since a process that froze while reading holds up writes alone."""
 
     async def get(self, path: str) -> Stored | None:
         split_path(path)
@@ -143,7 +147,8 @@ class _Embedded:
     async def commit(self, steps: Sequence[Step]) -> None:
         require_commit(steps)
         judged = {step.path for step in steps}
-        async with self._call():
+        is_check = all(isinstance(step, Check) for step in steps)
+        async with self._call("read" if is_check else "write"):
             await self._catch_up()
             while rows := _judge(steps, self._mirror.rows, self._owners.me):
                 written = await self._file.write(rows, judged, self._mirror.revision)
@@ -171,7 +176,7 @@ class _Embedded:
                 previously, modified = modified, self._path.stat().st_mtime_ns
                 stirred = modified != previously or self._owners.gone(self._mirror.owned)
             except OSError as error:
-                self._report(unusable(self._path, error))
+                self._report("read", unusable(self._path, error).detail)
                 continue
             if stirred or polls_left <= 0:
                 await self._refresh()
@@ -186,19 +191,23 @@ class _Embedded:
             try:
                 async with self._call():
                     await self._catch_up()
-            except CoordinatorUnavailable as error:
+                return
+            except CoordinatorUnavailable:
                 if self._closed:
                     raise
-                self._report(error)
                 await asyncio.sleep(RETRY_SECONDS)
-            else:
-                self._failing = False
-                return
 
-    def _report(self, error: Exception) -> None:
-        if not self._failing:
-            log.warning("%s", error)
-        self._failing = True
+    def _report(self, use: _Use, problem: str) -> None:
+        """Callers that try again, such as the controller, say nothing themselves."""
+        if use not in self._failing:
+            log.warning("%s", problem)
+        self._failing.add(use)
+
+    def _note_success(self, use: _Use) -> None:
+        still_failing = self._failing - {use, "read"}
+        if self._failing and not still_failing:
+            log.info("The coordinator file %s can be used again", self._path)
+        self._failing = still_failing
 
     async def _catch_up(self) -> None:
         mirror = self._mirror
@@ -211,7 +220,7 @@ class _Embedded:
             await self._file.write(orphans, orphans, mirror.revision)
 
     @asynccontextmanager
-    async def _call(self) -> AsyncIterator[None]:
+    async def _call(self, use: _Use = "read") -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(CALL_SECONDS), self._turn:
                 if self._closed:
@@ -220,9 +229,14 @@ class _Embedded:
                     )
                 yield
         except TimeoutError:
-            raise CoordinatorUnavailable(
+            problem = (
                 f"The coordinator file {self._path} was busy for {CALL_SECONDS:g} s. "
-                "Look for a paused Espresso process or a stalled disk."
-            ) from None
+                "Look for a paused Espresso process, and resume or kill it; or for a stalled disk."
+            )
         except (OSError, sqlite3.Error) as error:
-            raise CoordinatorUnavailable(unusable(self._path, error).detail) from error
+            problem = unusable(self._path, error).detail
+        else:
+            self._note_success(use)
+            return
+        self._report(use, problem)
+        raise CoordinatorUnavailable(problem)
