@@ -1,24 +1,40 @@
 """`espresso link`."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 
 import click
 import msgspec
+from rich.console import RenderableType
+from rich.text import Text
 
+from espresso.cli.display import duration, show, table, text
+from espresso.cli.options import option
 from espresso.cli.remote import json_option, names, with_client
-from espresso.cli.serve import option
-from espresso.cli.status import Link, link_problems, link_table, show
-from espresso.cli.terminal import print_json, printable
+from espresso.cli.terminal import counted, print_json, printable
 from espresso.client import Client
 from espresso.model.names import require_name
 
+_BREAKER_STYLES = {"closed": "green", "half_open": "yellow", "open": "bold red"}
 
-def setting(text: str) -> tuple[str, int | float]:
-    key, _, value = text.partition("=")
+
+class Link(msgspec.Struct, frozen=True):
+    name: str
+    urls: list[str]
+    databases: list[str]
+    breaker: str
+    refused: int
+    lag: int | None
+    lag_seconds: float
+    error: str | None
+
+
+def setting(given: str) -> tuple[str, int | float]:
+    key, _, value = given.partition("=")
     with suppress(msgspec.DecodeError, UnicodeError):
         return key, msgspec.json.decode(value, type=int | float)
-    raise ValueError(f"{text!r} is not a setting with a number, such as open_seconds=0.5.")
+    raise ValueError(f"{given!r} is not a setting with a number, such as open_seconds=0.5.")
 
 
 @click.group()
@@ -102,6 +118,35 @@ async def delete(client: Client, name: str, as_json: bool) -> None:
         print_json([{"name": name, "deleted": True}])
     else:
         click.echo(f"The link {name} is deleted.")
+
+
+def link_problems(links: Iterable[Link]) -> Iterator[Text]:
+    for link in links:
+        if link.error:
+            yield text(f"The link {link.name} is held up. {link.error}", "red")
+
+
+def link_table(links: Iterable[Link]) -> RenderableType:
+    rows = [
+        [
+            text(link.name),
+            text(link.breaker.replace("_", " "), _BREAKER_STYLES.get(link.breaker, "")),
+            text(f"{link.refused:,}"),
+            text(_lag(link)),
+            text(" ".join(link.databases)),
+            text(" ".join(link.urls)),
+        ]
+        for link in links
+    ]
+    return table(["link", "breaker", "refused", "lag", "databases", "to"], rows)
+
+
+def _lag(link: Link) -> str:
+    if link.lag is None:
+        return f"unknown, still for {duration(link.lag_seconds)}"
+    if link.lag == 0:
+        return "none"
+    return f"{counted(link.lag, 'transaction')}, {duration(link.lag_seconds)}"
 
 
 def _path(name: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from espresso.cli.serve import option, tls_ca_option
+from espresso.cli.options import option, tls_ca_option
 from espresso.client.client import DEFAULT_URL, Client
 from espresso.model.errors import SetupError, Unauthorized
 

@@ -1,21 +1,21 @@
 """`espresso status`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import compress, groupby
+from itertools import groupby
 
 import click
 import msgspec
-from rich.console import Console, RenderableType
-from rich.padding import Padding
-from rich.table import Table
+from rich.console import RenderableType
 from rich.text import Text
 
+from espresso.cli.display import duration, heading, show, table, text
+from espresso.cli.link import Link, link_problems, link_table
 from espresso.cli.remote import json_option, with_client
-from espresso.cli.terminal import counted, print_json, printable
+from espresso.cli.terminal import counted, print_json
 from espresso.client import Client, Cluster, NodeState, PartitionState
 from espresso.model.errors import Forbidden
 from espresso.model.scn import describe_scn
@@ -23,20 +23,6 @@ from espresso.model.scn import describe_scn
 _LISTED_PARTITIONS = 24
 _MOST_NAMED = 6
 _MAP_WIDTH = 64
-_UNWRAPPED_WIDTH = 1000
-_UNITS = {"d": 86_400, "h": 3600, "min": 60}
-_BREAKER_STYLES = {"closed": "green", "half_open": "yellow", "open": "bold red"}
-
-
-class Link(msgspec.Struct, frozen=True):
-    name: str
-    urls: list[str]
-    databases: list[str]
-    breaker: str
-    refused: int
-    lag: int | None
-    lag_seconds: float
-    error: str | None
 
 
 class Backups(msgspec.Struct, frozen=True):
@@ -69,14 +55,6 @@ async def status(client: Client, database: str | None, lists_all: bool, as_json:
     show(report(msgspec.convert(state, Cluster), lists_all, links, backups))
 
 
-def show(parts: Iterable[RenderableType]) -> None:
-    console = Console()
-    if not console.is_terminal:
-        console.width = _UNWRAPPED_WIDTH
-    for part in parts:
-        console.print(part)
-
-
 @dataclass(frozen=True, slots=True)
 class _Partition:
     """A partition's record, read together with which nodes are live."""
@@ -96,8 +74,8 @@ class _Partition:
     @property
     def mark(self) -> Text:
         if self.master is None:
-            return _text("X", "bold red")
-        return _text("!", "yellow") if self.lagging else _text(".", "green")
+            return text("X", "bold red")
+        return text("!", "yellow") if self.lagging else text(".", "green")
 
 
 def report(
@@ -117,15 +95,15 @@ def report(
         *link_problems(links),
         *_backup_problems(backups),
     ]
-    yield from problems or [_text("All nodes are live, and all replicas in sync.", "green")]
-    yield _heading(f"Datacenter {cluster.datacenter}", counted(len(cluster.nodes), "node"))
+    yield from problems or [text("All nodes are live, and all replicas in sync.", "green")]
+    yield heading(f"Datacenter {cluster.datacenter}", counted(len(cluster.nodes), "node"))
     yield _nodes(cluster, [p for partitions in databases.values() for p in partitions])
     if links:
-        yield _heading("Links", f"from {cluster.datacenter}")
+        yield heading("Links", f"from {cluster.datacenter}")
         yield link_table(links)
     for name, partitions in databases.items():
         age = f", {_backup_age(backups[name])}" if name in backups else ""
-        yield _heading(f"Database {name}", counted(len(partitions), "partition") + age)
+        yield heading(f"Database {name}", counted(len(partitions), "partition") + age)
         if lists_all or len(partitions) <= _LISTED_PARTITIONS:
             yield _partitions(partitions)
         else:
@@ -146,109 +124,73 @@ def _problems(nodes: list[NodeState], databases: dict[str, list[_Partition]]) ->
                 for node in partition.lagging:
                     short[name, node].append(state.partition)
     for (name, awaited), numbers in unserved.items():
-        yield _text(f"{name}: no master for {_which(numbers)}; waiting for {awaited}.", "bold red")
+        yield text(f"{name}: no master for {_which(numbers)}; waiting for {awaited}.", "bold red")
     for node_state in nodes:
         if not node_state.live:
-            yield _text(f"{node_state.name} is down ({node_state.url}).", "red")
+            yield text(f"{node_state.name} is down ({node_state.url}).", "red")
     for (name, node), numbers in short.items():
-        yield _text(f"{name}: {node} is not in sync for {_which(numbers)}.", "yellow")
-
-
-def link_problems(links: Iterable[Link]) -> Iterator[Text]:
-    for link in links:
-        if link.error:
-            yield _text(f"The link {link.name} is held up. {link.error}", "red")
-
-
-def link_table(links: Iterable[Link]) -> RenderableType:
-    rows = [
-        [
-            _text(link.name),
-            _text(link.breaker.replace("_", " "), _BREAKER_STYLES.get(link.breaker, "")),
-            _text(f"{link.refused:,}"),
-            _text(_lag(link)),
-            _text(" ".join(link.databases)),
-            _text(" ".join(link.urls)),
-        ]
-        for link in links
-    ]
-    return _table(["link", "breaker", "refused", "lag", "databases", "to"], rows)
-
-
-def _lag(link: Link) -> str:
-    if link.lag is None:
-        return f"unknown, still for {_duration(link.lag_seconds)}"
-    if link.lag == 0:
-        return "none"
-    return f"{counted(link.lag, 'transaction')}, {_duration(link.lag_seconds)}"
+        yield text(f"{name}: {node} is not in sync for {_which(numbers)}.", "yellow")
 
 
 def _backup_problems(backups: Mapping[str, Backups]) -> Iterator[Text]:
     for name, state in backups.items():
         if state.error:
-            yield _text(f"{name}: the last backup failed. {state.error}", "red")
+            yield text(f"{name}: the last backup failed. {state.error}", "red")
         if state.damaged:
             count = counted(len(state.damaged), "damaged backup")
-            yield _text(f"{name}: {count} ({_first_few(state.damaged)}).", "yellow")
+            yield text(f"{name}: {count} ({_first_few(state.damaged)}).", "yellow")
 
 
 def _backup_age(backups: Backups) -> str:
     if backups.time is None:
         return "no backup yet"
-    return f"backed up {_duration((datetime.now(UTC) - backups.time).total_seconds())} ago"
-
-
-def _duration(seconds: float) -> str:
-    for unit, length in _UNITS.items():
-        if seconds >= 2 * length:
-            return f"{seconds // length:.0f} {unit}"
-    return f"{max(seconds, 0):.1f} s"
+    return f"backed up {duration((datetime.now(UTC) - backups.time).total_seconds())} ago"
 
 
 def _nodes(cluster: Cluster, partitions: list[_Partition]) -> RenderableType:
     rows = [
         [
-            _text(node.name),
+            text(node.name),
             _state(node),
-            _text(node.url),
-            _text(node.zone or ""),
+            text(node.url),
+            text(node.zone or ""),
             *_shares(node.name, partitions),
-            _text("controller" if node.name == cluster.controller else ""),
+            text("controller" if node.name == cluster.controller else ""),
         ]
         for node in cluster.nodes
     ]
-    return _table(["node", "state", "url", "zone", "masters", "slaves", "lagging", ""], rows)
+    return table(["node", "state", "url", "zone", "masters", "slaves", "lagging", ""], rows)
 
 
 def _state(node: NodeState) -> Text:
     if not node.live:
-        return _text("down", "bold red")
+        return text("down", "bold red")
     if node.leaving or node.draining:
-        return _text("leaving" if node.leaving else "draining", "yellow")
-    return _text("live", "green")
+        return text("leaving" if node.leaving else "draining", "yellow")
+    return text("live", "green")
 
 
 def _shares(node: str, partitions: list[_Partition]) -> list[Text]:
     lagging = sum(node in p.lagging for p in partitions)
     return [
-        _text(str(sum(node == p.master for p in partitions))),
-        _text(str(sum(node in p.slaves for p in partitions))),
-        _text(str(lagging), "yellow" if lagging else ""),
+        text(str(sum(node == p.master for p in partitions))),
+        text(str(sum(node in p.slaves for p in partitions))),
+        text(str(lagging), "yellow" if lagging else ""),
     ]
 
 
 def _partitions(partitions: list[_Partition]) -> RenderableType:
     rows = [
         [
-            _text(str(p.state.partition)),
-            _text("unknown" if p.state.scn is None else describe_scn(p.state.scn)),
-            _text(p.master) if p.master else _text("none", "bold red"),
-            _text(" ".join(p.slaves)),
-            _text(" ".join(p.lagging), "yellow"),
+            text(str(p.state.partition)),
+            text("unknown" if p.state.scn is None else describe_scn(p.state.scn)),
+            text(p.master) if p.master else text("none", "bold red"),
+            text(" ".join(p.slaves)),
+            text(" ".join(p.lagging), "yellow"),
         ]
         for p in partitions
     ]
-    return _table(["partition", "SCN", "master", "in sync", "lagging"], rows)
+    return table(["partition", "SCN", "master", "in sync", "lagging"], rows)
 
 
 def _overview(partitions: list[_Partition]) -> Iterator[RenderableType]:
@@ -256,13 +198,13 @@ def _overview(partitions: list[_Partition]) -> Iterator[RenderableType]:
     for start in range(0, len(partitions), _MAP_WIDTH):
         marks = (partition.mark for partition in partitions[start : start + _MAP_WIDTH])
         yield Text.assemble((f"{start:6}  ", "dim"), *marks)
-    yield _text("        . in sync   ! a replica lags   X no master   (--all lists each)", "dim")
+    yield text("        . in sync   ! a replica lags   X no master   (--all lists each)", "dim")
     mastered = defaultdict(list)
     for partition in partitions:
         if partition.master:
             mastered[partition.master].append(partition.state.partition)
-    rows = [[_text(node), _text(_which(numbers))] for node, numbers in sorted(mastered.items())]
-    yield from ("", _table(["master", "of"], rows))
+    rows = [[text(node), text(_which(numbers))] for node, numbers in sorted(mastered.items())]
+    yield from ("", table(["master", "of"], rows))
     troubled = [p for p in partitions if p.master is None or p.lagging]
     if troubled:
         troubled.sort(key=lambda p: (p.master is not None, len(p.slaves)))
@@ -280,23 +222,3 @@ def _which(numbers: Sequence[int]) -> str:
 
 def _first_few(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + (", ..." if len(names) > _MOST_NAMED else "")
-
-
-def _table(headers: Iterable[str], rows: list[list[Text]]) -> RenderableType:
-    """Leaves out the columns that are empty."""
-    used = [any(cell.plain for cell in column) for column in zip(*rows, strict=True)]
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    for header in compress(headers, used):
-        table.add_column(header, overflow="fold")
-    for row in rows:
-        table.add_row(*compress(row, used))
-    return Padding.indent(table, 2)
-
-
-def _heading(title: str, detail: str) -> Text:
-    return Text.assemble("\n", _text(title, "bold"), f", {detail}")
-
-
-def _text(text: str, style: str = "") -> Text:
-    """A plain string would be read as markup."""
-    return Text(printable(text), style)

@@ -3,9 +3,9 @@
 from urllib.parse import quote
 
 import click
-from msgspec import json
 
 from espresso.cli.remote import json_option, with_client
+from espresso.cli.terminal import print_json
 from espresso.client import Client
 from espresso.model.errors import DatabaseNotFound, EspressoError
 
@@ -24,7 +24,10 @@ def token() -> None:
 async def create(client: Client, name: str, database: str, role: str, as_json: bool) -> None:
     """Print a new token. It is shown this once."""
     created = await client.request("PUT", _path(name), {"role": role, "database": database})
-    click.echo(json.encode(created) if as_json else created["token"])
+    if as_json:
+        print_json([created])
+    else:
+        click.echo(created["token"])
     if database != "*":
         try:
             await client.schemas.database(database)
@@ -41,7 +44,7 @@ async def list_(client: Client, as_json: bool) -> None:
     """Show each token's name and scope."""
     listed = await client.request("GET", "/_tokens")
     if as_json:
-        click.echo(json.encode(listed))
+        print_json([listed])
         return
     width = max((len(one["name"]) for one in listed["tokens"]), default=0)
     for one in listed["tokens"]:

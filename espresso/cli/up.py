@@ -13,12 +13,8 @@ from typing import Any
 
 import click
 
-from espresso.cli.serve import (
-    datacenter_name,
-    option,
-    stop_on_signals,
-    tuning_options,
-)
+from espresso.cli.options import datacenter_name, option, tuning_options
+from espresso.cli.serve import stop_on_signals
 from espresso.cli.settings import COORDINATOR_FILE, REMOVED_FILE
 from espresso.concurrency import background, gather
 from espresso.model.backoff import backoff
@@ -87,7 +83,7 @@ class _Child:
             await self.process.wait()
 
 
-def names(text: str) -> list[str]:
+def datacenter_names(text: str) -> list[str]:
     return list(dict.fromkeys(datacenter_name(name.strip()) for name in text.split(",")))
 
 
@@ -99,7 +95,12 @@ def names(text: str) -> list[str]:
     type=click.IntRange(1, 32),
     help="How many nodes a cluster has.  [default: as many as the folder has, or one]",
 )
-@option("--datacenters", type=names, metavar="A,B", help="Run a cluster for each, all linked.")
+@option(
+    "--datacenters",
+    type=datacenter_names,
+    metavar="A,B",
+    help="Run a cluster for each, all linked.",
+)
 @tuning_options
 def up(
     data: Path, port: int, nodes: int | None, datacenters: list[str] | None, **tuning: Any

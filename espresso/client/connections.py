@@ -103,7 +103,7 @@ async def _exchange(
     except aiohttp.ConnectionTimeoutError as error:
         raise NoAnswer(url, "connecting timed out", was_sent=False) from error
     except aiohttp.ClientResponseError as error:
-        raise NoAnswer(url, "the answer is not HTTP") from error
+        raise NoAnswer(url, why_unanswered(url, error)) from error
     except (aiohttp.ClientError, _Disconnected) as error:
         # Past its health check, a node's URL is known to have the right scheme.
         cause = why_unanswered(url, error) if request is _HEALTH else "the connection was lost"
