@@ -74,7 +74,7 @@ def start_roles(
     async def accept_peer(request: web.Request) -> web.StreamResponse:
         return await gateway.peers.accept(request)
 
-    restorer = Restorer(definitions, backups, node.worker, folder.scratch)
+    restorer = Restorer(gateway, definitions, backups, node.worker, folder.scratch)
     app = make_app(
         gateway,
         definitions,

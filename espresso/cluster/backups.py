@@ -143,6 +143,15 @@ class Backups:
         await self._view.until(lambda: self.state is not seen or seen == edited, _SEEN_SECONDS)
 
 
+def backups_of(view: View, database: Database) -> list[Backups]:
+    return [Backups(view, database, partition) for partition in range(database.partitions)]
+
+
+def all_backed_up_at(every: list[Backups]) -> datetime | None:
+    """The time of the oldest among the partitions' newest backups. None while one has none."""
+    return archive.time_of(min(b.state.announced[0].id if b.state.announced else "" for b in every))
+
+
 def _keep_failing(damaged: tuple[str, ...]) -> bool:
     lately = datetime.now(UTC) - _FRESH
     return sum(not archive.is_older(archive.id_in(d), lately) for d in damaged) >= _ANNOUNCED

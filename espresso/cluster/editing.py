@@ -1,10 +1,11 @@
-"""Reading and changing one record in the coordinator."""
+"""Reading and changing records in the coordinator."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from espresso.cluster import records
-from espresso.coordination import Coordinator, Create, Set, Step, StepFailed
+from espresso.coordination import Coordinator, CoordinatorUnavailable, Create, Set, Step, StepFailed
+from espresso.model.errors import OutcomeUnknown
 
 Record = TypeVar("Record")
 
@@ -12,6 +13,16 @@ Record = TypeVar("Record")
 async def read(coordinator: Coordinator, path: str, kind: type[Record]) -> Record | None:
     stored = await coordinator.get(path)
     return records.unpack(stored.data, kind) if stored else None
+
+
+async def commit_for_user(
+    coordinator: Coordinator, steps: Sequence[Step], advice: str = "it is safe to send it again"
+) -> None:
+    """A commit that got no answer may be applied, so it must not reach its user as a 503."""
+    try:
+        await coordinator.commit(steps)
+    except CoordinatorUnavailable as error:
+        raise OutcomeUnknown(f"{error.detail} The change may have been made; {advice}.") from error
 
 
 async def edit(

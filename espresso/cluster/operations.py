@@ -9,6 +9,7 @@ from msgspec import structs
 
 from espresso.cluster import records
 from espresso.cluster.database import Database
+from espresso.cluster.editing import commit_for_user
 from espresso.cluster.gateway import Gateway
 from espresso.cluster.records import NodeRecord
 from espresso.cluster.requests import Checksum, Drain, HandOver, Pin, Report, Status, Sum
@@ -20,7 +21,7 @@ from espresso.model.errors import (
     DatabaseNotFound,
     NotFound,
     NotReady,
-    Unavailable,
+    OutcomeUnknown,
 )
 from espresso.model.partitions import Member, PartitionRecord, new_history
 
@@ -73,7 +74,7 @@ class Operations:
         while stored := await self._view.coordinator.get(path):
             node = structs.replace(records.unpack(stored.data, NodeRecord), is_leaving=True)
             with suppress(StepFailed):
-                await self._view.coordinator.commit([Set(path, records.pack(node), stored.version)])
+                await self._commit(Set(path, records.pack(node), stored.version))
                 return
 
     async def verify(self, database: Database, partition: int) -> dict[str, Any]:
@@ -149,7 +150,7 @@ class Operations:
         while (master := self._view.master_of(database.id, partition)) != heir:
             self._view.current(database.id)  # Raises if it has been deleted.
             if time.monotonic() >= deadline:
-                raise Unavailable(f"{master} has not handed over yet. See `espresso status`.")
+                raise OutcomeUnknown(f"{master} has not handed over yet. See `espresso status`.")
             with suppress(NotReady):
                 await self._gateway.call(
                     master, HandOver(database.id, database.revision, {partition: heir})
@@ -164,9 +165,7 @@ class Operations:
             placement[partition] = tuple(sorted(placement[partition], key=node.__ne__))
             record = records.pack(structs.replace(database.record, placement=tuple(placement)))
             with suppress(StepFailed):
-                await self._view.coordinator.commit(
-                    [Set(records.database_path(id), record, database.revision)]
-                )
+                await self._commit(Set(records.database_path(id), record, database.revision))
                 return await self._gateway.announce(id, database.revision + 1)
 
     async def _force(
@@ -196,12 +195,13 @@ class Operations:
             in_sync=(member,),
         )
         try:
-            await self._view.coordinator.commit(
-                [records.set_partition(database.id, partition, forced)]
-            )
+            await self._commit(records.set_partition(database.id, partition, forced))
         except StepFailed:
             raise Conflict("The partition changed meanwhile. See `espresso status`.") from None
         self._view.learn(database.id, partition, forced)
+
+    async def _commit(self, step: Set) -> None:
+        await commit_for_user(self._view.coordinator, [step], "`espresso status` will show it")
 
 
 def require_partition(database: Database, partition: int) -> None:

@@ -101,6 +101,9 @@ class DatabaseRecord(Struct, frozen=True):
     """A node erases its data on reading this, and never because a record seems to be missing."""
     deleted_at: float = 0.0
 
+    def schema_ids(self) -> set[int]:
+        return {schema for table in self.tables.values() for schema in table.schemas}
+
     def next_table_id(self) -> int:
         return max([0, *(table.id for table in self.tables.values()), *self.dropped]) + 1
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from msgspec import structs
 from yarl import URL
 
-from espresso.cluster import records
+from espresso.cluster import editing, records
 from espresso.cluster.records import Identity, LiveRecord, NodeRecord
 from espresso.cluster.view import View
 from espresso.coordination import (
@@ -33,8 +33,7 @@ _log = logging.getLogger(__name__)
 
 
 async def find_cluster(coordinator: Coordinator) -> Identity | None:
-    stored = await coordinator.get(records.IDENTITY_PATH)
-    return records.unpack(stored.data, Identity) if stored else None
+    return await editing.read(coordinator, records.IDENTITY_PATH, Identity)
 
 
 async def found_cluster(coordinator: Coordinator, datacenter: str | None) -> Identity:
@@ -66,8 +65,7 @@ class Registration:
             if time.monotonic() >= deadline:
                 raise self._name_in_use()
             await self._view.changed.wait(0.1)
-        while self.name not in self._view.nodes:
-            await self._view.changed.wait()
+        await self._view.until(lambda: self.name in self._view.nodes)
         await self._wait_until_seen()
 
     async def keep(self) -> None:
@@ -92,9 +90,9 @@ class Registration:
         await self._wait_until_seen()
 
     async def _wait_until_seen(self) -> None:
-        deadline = time.monotonic() + _PUBLISH_SECONDS
-        while self._view.live.get(self.name) != self.live and time.monotonic() < deadline:
-            await self._view.changed.wait(0.1)
+        await self._view.until(
+            lambda: self._view.live.get(self.name) == self.live, _PUBLISH_SECONDS
+        )
 
     def _strangers(self) -> list[str]:
         return [

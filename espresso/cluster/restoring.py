@@ -9,10 +9,17 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
+from msgspec import structs
+
+from espresso.cluster import creating, records
 from espresso.cluster.backups import Definition
+from espresso.cluster.database import Database
 from espresso.cluster.definitions import Definitions
-from espresso.cluster.records import Seed
-from espresso.model.errors import BackupDamaged, NotFound
+from espresso.cluster.editing import commit_for_user
+from espresso.cluster.gateway import Gateway
+from espresso.cluster.records import PartitionBackups, Seed
+from espresso.coordination import Create, StepFailed
+from espresso.model.errors import BackupDamaged, Conflict, NotFound
 from espresso.model.names import require_name
 from espresso.storage import archive
 from espresso.storage.location import SUCCESS, Location
@@ -31,8 +38,15 @@ class Chosen:
 
 class Restorer:
     def __init__(
-        self, definitions: Definitions, location: Location, worker: Worker, scratch: Path
+        self,
+        gateway: Gateway,
+        definitions: Definitions,
+        location: Location,
+        worker: Worker,
+        scratch: Path,
     ) -> None:
+        self._gateway = gateway
+        self._view = gateway.view
         self._definitions = definitions
         self._location = location
         self._worker = worker
@@ -47,7 +61,8 @@ class Restorer:
         replicas: int | None,
     ) -> Chosen:
         require_name(name, "database")
-        await self._definitions.require_unused(new_name)
+        if await self._view.coordinator.get(records.name_path(require_name(new_name, "database"))):
+            raise _name_taken(new_name)
         location = Location(url) if url else self._location
         id = await asyncio.to_thread(_newest_incarnation, location, name, before)
         chosen, lacking, partition = Chosen(), [], 0
@@ -65,9 +80,7 @@ class Restorer:
             )
             raise BackupDamaged(" ".join([summary, *chosen.damaged]), damaged=chosen.damaged)
         seeds = [Seed(location.url, backup) for backup in chosen.backups]
-        await self._definitions.create_restored(
-            new_name, chosen.definition.compiled(), seeds, replicas
-        )
+        await self._create(new_name, chosen.definition.compiled(), seeds, replicas)
         return chosen
 
     async def _choose(
@@ -87,6 +100,54 @@ class Restorer:
                 chosen.definition = definition
             return True
         return False
+
+    async def _create(
+        self, name: str, old: Database, seeds: list[Seed], replicas: int | None
+    ) -> None:
+        """Returns once every partition is loaded. The cluster may be smaller than the old one."""
+        view, id = self._view, creating.new_id()
+        await view.catch_up_on_nodes()
+        replicas = replicas or min(old.record.replicas, len(view.storage_nodes())) or 1
+        creating.require_nodes(view, replicas)
+        record = structs.replace(
+            old.record,
+            name=name,
+            replicas=replicas,
+            min_in_sync=old.record.min_in_sync and min(old.record.min_in_sync, replicas),
+            is_restored=True,
+            inbound=(),
+        )
+        # These may be too much for one commit, and mean nothing until the database exists.
+        for schema in old.schemas.values():
+            await creating.store_schema(view, id, schema)
+        for partition, seed in enumerate(seeds):
+            seeded = Create(
+                records.backups_path(id, partition), records.pack(PartitionBackups(seed=seed))
+            )
+            await commit_for_user(view.coordinator, [seeded])
+        try:
+            await creating.create(self._gateway, id, record)
+        except StepFailed:
+            raise _name_taken(name) from None
+
+        def problem() -> str | None:
+            states = (view.backups.get(f"{id}-{p}") for p in range(old.partitions))
+            return next((state.problem for state in states if state and state.problem), None)
+
+        await view.until(
+            lambda: creating.is_in_sync(view, id, record, 1) or problem() or id in view.deleted
+        )
+        view.current(id)  # Raises if it has been deleted.
+        if cause := problem():
+            await self._definitions.delete_database(name, force=True)
+            raise Conflict(f"Nothing was restored. {cause}")
+        await creating.settle(view, id, record)
+
+
+def _name_taken(name: str) -> Conflict:
+    return Conflict(
+        f"The database '{name}' exists, and a restore never overwrites. Choose another name."
+    )
 
 
 def _check(location: Location, backup: str, scratch: Path) -> tuple[int, Definition]:

@@ -5,11 +5,12 @@ import secrets
 import time
 
 from espresso.cluster import records
+from espresso.cluster.editing import commit_for_user
 from espresso.cluster.gateway import Gateway
 from espresso.cluster.records import Role, TokenRecord
 from espresso.cluster.requests import AwaitToken
-from espresso.coordination import CoordinatorUnavailable, Create, Delete, Step, StepFailed
-from espresso.model.errors import Conflict, NotFound, OutcomeUnknown
+from espresso.coordination import Create, Delete, Step, StepFailed
+from espresso.model.errors import Conflict, NotFound
 from espresso.model.names import require_name
 
 _PREFIX = "esp_"
@@ -46,8 +47,5 @@ def _path(name: str) -> str:
 
 
 async def _change(gateway: Gateway, name: str, step: Step, hash: str | None) -> None:
-    try:
-        await gateway.view.coordinator.commit([step])
-    except CoordinatorUnavailable as error:
-        raise OutcomeUnknown(f"{error.detail} GET /_tokens shows what came of it.") from error
+    await commit_for_user(gateway.view.coordinator, [step], "GET /_tokens shows what came of it")
     await gateway.ask_all(gateway.view.nodes, AwaitToken(name, hash), _SPREAD_SECONDS)

@@ -197,7 +197,7 @@ class View:
         known = self.databases.get(id)
         if known and known.revision >= stored.version:
             return
-        wanted = {schema for table in record.tables.values() for schema in table.schemas}
+        wanted = record.schema_ids()
         schemas = {s.id: s for s in known.schemas.values() if s.id in wanted} if known else {}
         loaded = await gather(self._schema(id, schema) for schema in wanted - schemas.keys())
         schemas |= {schema.id: schema for schema in loaded if schema}

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from aiohttp import web
 from msgspec import Struct
 
-from espresso.cluster.backups import Backups
+from espresso.cluster.backups import all_backed_up_at, backups_of
 from espresso.cluster.database import Database
 from espresso.cluster.gateway import Gateway
 from espresso.cluster.operations import Operations, require_partition
@@ -17,7 +17,6 @@ from espresso.model.errors import Unavailable
 from espresso.router import parsing
 from espresso.router.access import GRANT, needs
 from espresso.router.responses import answer
-from espresso.storage import archive
 
 _REPORT_SECONDS = 0.5
 
@@ -138,10 +137,10 @@ class Cluster:
         return web.Response(status=202)
 
     def _backups(self, database: Database) -> dict[str, Any]:
-        states = [Backups(self._view, database, p).state for p in range(database.partitions)]
-        newest = [state.announced[0].id if state.announced else "" for state in states]
+        every = backups_of(self._view, database)
+        states = [backups.state for backups in every]
         return {
-            "time": archive.time_of(min(newest)),
+            "time": all_backed_up_at(every),
             "error": next((state.problem for state in states if state.problem), None),
             "damaged": [named for state in states for named in state.damaged],
         }

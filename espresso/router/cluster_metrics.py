@@ -6,12 +6,11 @@ from pathlib import Path
 
 from prometheus_client.core import Metric
 
-from espresso.cluster.backups import Backups
+from espresso.cluster.backups import Backups, all_backed_up_at, backups_of
 from espresso.cluster.database import Database
 from espresso.cluster.gateway import Gateway
 from espresso.cluster.view import View
 from espresso.router.metrics import counter, gauge, single
-from espresso.storage import archive
 
 _DATABASE_GAUGES = {
     "partitions": "Partitions.",
@@ -71,7 +70,7 @@ def _replication(view: View, database: Database, up: set[str], me: str) -> dict[
 
 
 def _backups(view: View, database: Database) -> dict[str, float]:
-    every = [Backups(view, database, partition) for partition in range(database.partitions)]
+    every = backups_of(view, database)
     return {
         "backup_age_seconds": _backup_age(view, database, every),
         "backups_due": sum(backups.is_due() for backups in every),
@@ -81,8 +80,7 @@ def _backups(view: View, database: Database) -> dict[str, float]:
 
 def _backup_age(view: View, database: Database, every: list[Backups]) -> float:
     """While a partition has none, the time since the database was made or one was called for."""
-    newest = [b.state.announced[0].id if b.state.announced else "" for b in every]
-    if taken := archive.time_of(min(newest)):
+    if taken := all_backed_up_at(every):
         return time.time() - taken.timestamp()
     round = view.rounds.get(database.id)
     return time.time() - round.started if round else 0.0

@@ -112,7 +112,7 @@ PATHS: Paths = {
             "admin",
             {200: answer("The new master serves.", _PROMOTED)},
             takes=body(_FAILOVER, {"database": "mail", "partition": 0}),
-            problems=[404, 409],
+            problems=[404, 409, 504],
         )
     },
     "/_cluster/drain": {
@@ -146,7 +146,7 @@ PATHS: Paths = {
             "admin",
             {202: answer("Its replicas move away, and then it is forgotten.")},
             parameters=[in_path("name", "n4")],
-            problems=[409],
+            problems=[409, 504],
         )
     },
     "/_whoami": {
