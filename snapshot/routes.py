@@ -57,8 +57,9 @@ class Snapshots:
     async def take(self, request: web.Request) -> web.Response:
         database, arrived = await self._locate(request)
         # A round that was under way may lack writes made since. It is left to finish all the same.
-        with suppress(Unavailable):
-            await self._wait_for(database, arrived.id)
+        if not arrived.is_finished:
+            with suppress(Unavailable):
+                await self._wait_for(database, arrived.id)
         round = await start_round(self._view, database.id, after=arrived.id)
         id = await self._wait_for(database, round.id)
         described = await self._describe(request, database, id)
@@ -143,11 +144,11 @@ class Snapshots:
         """The snapshot of this round, or of one that took its place."""
         troubled_since = None
         while True:
-            round = self._view.rounds.get(database.id)
-            if not id or (
-                round and (id in round.snapshots or (round.id > id and round.is_finished))
-            ):
-                return id if not round or id in round.snapshots else round.id
+            if round := self._view.rounds.get(database.id):
+                if id in round.snapshots:
+                    return id
+                if round.id > id and round.is_finished:
+                    return round.id
             problem = await self._problem(database)
             troubled_since = (troubled_since or time.monotonic()) if problem else None
             if troubled_since and time.monotonic() - troubled_since >= _PROBLEM_SECONDS:

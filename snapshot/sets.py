@@ -20,7 +20,7 @@ class File(Struct, frozen=True):
     scn: int
     records: int
     name: str
-    sha256: str = ""
+    sha256: str
 
 
 class _Numbered(Struct):
