@@ -1,0 +1,86 @@
+"""The blocks that are not run. Each check says why, and checks what it can.
+
+Any other block is run, so a new one that cannot run fails until it is listed here.
+"""
+
+import ast
+import re
+
+from benchmarks.sections import one_node
+from tests.cli.conftest import CHECKOUT
+from tests.manual.commands import command_lines, require_valid
+
+
+def check_for(page, block):
+    """The check that stands in for running the block, or None."""
+    if block.language == "sh" and re.fullmatch(r"((make|\.venv/bin/python -m) .*\n)+", block.text):
+        return _takes_minutes
+    for (its_page, start), check in EXCUSED.items():
+        if its_page == page and block.text.startswith(start):
+            return check
+    return None
+
+
+def _takes_minutes(text, folder):
+    """Simulations, benchmarks and the like. Their targets, variables and arguments must exist."""
+    _require_valid(command_lines(text))
+
+
+def _is_for_other_machines(text, folder):
+    """tests/cluster and tests/access run nodes on ZooKeeper, and with TLS."""
+    _require_valid(command_lines(text))
+
+
+def _needs_lost_disks(text, folder):
+    """tests/cluster loses them."""
+    _require_valid(command_lines(text))
+
+
+def _needs_a_docker_engine(text, folder):
+    """tests/operations/test_compose.py runs the services without one."""
+    compose = (CHECKOUT / "docker-compose.yml").read_text()
+    made = set(re.findall(r"^(\w+)=\w+$", (folder / ".env").read_text(), re.MULTILINE))
+    assert made == set(re.findall(r"\$\{(\w+):\?", compose))
+    assert set(re.findall(r"\$(\w+)", text)) <= made
+    assert all(f"{address}:" in compose for address in re.findall(r"http://(\S+)", text))
+    _require_valid(words for words in command_lines(text) if words[0] not in ("docker", "."))
+
+
+def _is_a_layout(text, folder):
+    """The files that the page's snapshot left must have these forms, and all of them."""
+    paths = [re.split(r"\s{2,}", line)[0] for line in text.splitlines()]
+    forms = ["[^/.]+".join(map(re.escape, re.split(r"\{.*?\}", path))) for path in paths]
+    location = folder / "espresso-data" / "backups"
+    files = [path for path in location.glob("**/shop/**/*") if path.is_file()]
+    found = {
+        next((form for form in forms if re.fullmatch(form, name)), name)
+        for name in (str(path.relative_to(location)) for path in files)
+    }
+    assert found == set(forms)
+
+
+def _is_a_benchmark(text, folder):
+    """It lacks its imports and takes minutes. Its names must be those that a real section has."""
+    nodes = list(ast.walk(ast.parse(text)))
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    own = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    own |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    imported = {name.id: getattr(one_node, name.id) for name in names if name.id not in own}
+    for node in nodes:
+        match node:
+            case ast.Attribute(ast.Name(name), attribute) if name in imported:
+                assert hasattr(imported[name], attribute), f"{name}.{attribute}"
+
+
+def _require_valid(lines):
+    for words in lines:
+        require_valid(words)
+
+
+EXCUSED = {
+    ("cluster.md", "espresso serve --data /var/lib/espresso"): _is_for_other_machines,
+    ("cluster.md", "espresso failover mail 3"): _needs_lost_disks,
+    ("operations.md", "docker compose up"): _needs_a_docker_engine,
+    ("backups.md", "_backups/{db}/"): _is_a_layout,
+    ("benchmarks.md", "NEEDS = "): _is_a_benchmark,
+}
