@@ -30,7 +30,7 @@ _UNTIL_CTRL_C = re.compile(rf"{SERVER.pattern}|python \S+ follow ")
 _ONLY_LOOKS = re.compile(r"espresso (status|link list)\b|python \S+ search |curl (?!.*-[Xd] )")
 _OWN_ADDRESS = re.compile(r"(https?://)?(localhost|127\.0\.0\.1):740[0-3]\b")
 _ELSEWHERE = re.compile(
-    r"://|\b[a-z0-9][\w.-]*:\d{4}\b|--zookeeper|\b(docker|sudo|pip|pkill|killall|make(?! up))\b"
+    r"://|:74\d\d\b|--zookeeper|\b(docker|sudo|pip|pkill|killall|make(?! up))\b"
 )
 _PID = re.compile(r"\(pid (\d+)\)")
 _MAIN = "\n\nasyncio.run(main())\n"
