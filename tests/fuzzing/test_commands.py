@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from yarl import URL
 
+from espresso.cli.options import address
 from espresso.cli.restore import moment
 from espresso.cli.rows import read_rows
-from espresso.cli.serve import address
 from espresso.coordination.znodes import Address
 from espresso.model.errors import BadRequest, InvalidDocument, SetupError
 from espresso.model.names import require_base_url
