@@ -4,14 +4,12 @@ applied <= committed <= last. Only entries above `committed` can be taken back, 
 hold entries through `applied`, never show anything that a failover can undo.
 """
 
-from bisect import bisect_right
-from collections.abc import Callable, Iterable
-from operator import attrgetter
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Sequence
 
 from espresso.model.entries import Entry, Row
 from espresso.replication.effects import Effects, LogWrite
 
-_scn = attrgetter("scn")
 _OLDEST, _NEWEST = 0, -1
 
 
@@ -37,8 +35,10 @@ class Log:
         """The stored log holds every entry after this one. Raise it before cutting the log."""
         self.time = time
         """No entry's time is above this."""
-        self.size = 0
         self._tail: list[Entry] = []
+        self._scns: list[int] = []
+        self._offsets = [0]
+        """In bytes, where each entry of the tail starts, and where the last one ends."""
         self._overlay: dict[tuple[int, bytes], list[tuple[int, Row]]] = {}
         self._truncated_after: int | None = None
         self._writes_under_way = 0
@@ -46,22 +46,27 @@ class Log:
             self.append(entry)
         self._written = self.last
 
+    @property
+    def size(self) -> int:
+        return self._offsets[-1] - self._offsets[0]
+
+    def size_of(self, entries: Sequence[Entry]) -> int:
+        """Of a run of unapplied entries."""
+        first = self._index_after(entries[0].previous) if entries else 0
+        return self._offsets[first + len(entries)] - self._offsets[first]
+
     def holds(self, scn: int) -> bool:
         """An SCN names one entry, and what is committed is in the log of every later master."""
         if scn <= self.committed or scn == self.last:
             return True
         index = self._index_after(scn)
-        return index > 0 and self._tail[index - 1].scn == scn
+        return index > 0 and self._scns[index - 1] == scn
 
     def between(self, after: int, through: int, most_bytes: int) -> list[Entry]:
         """Unapplied entries, up to the one that reaches `most_bytes`."""
-        entries = []
-        for index in range(self._index_after(after), self._index_after(through)):
-            entries.append(entry := self._tail[index])
-            most_bytes -= entry.size
-            if most_bytes <= 0:
-                break
-        return entries
+        first = self._index_after(after)
+        full = bisect_left(self._offsets, self._offsets[first] + most_bytes, first + 1)
+        return self._tail[first : min(full, self._index_after(through))]
 
     def latest(self, table: int, key: bytes) -> Row | None:
         """None means that the stored row is the latest."""
@@ -83,9 +88,10 @@ class Log:
         if entry.previous != self.last:
             raise BrokenInvariant(f"entry {entry.scn} follows {entry.previous}, not {self.last}")
         self._tail.append(entry)
+        self._scns.append(entry.scn)
+        self._offsets.append(self._offsets[-1] + entry.size)
         self.last = entry.scn
         self.time = max(self.time, entry.time)
-        self.size += entry.size
         for change in entry.changes:
             row = change.row
             self._overlay.setdefault((row.table, row.key), []).append((entry.scn, row))
@@ -95,6 +101,7 @@ class Log:
             raise BrokenInvariant(f"asked to cut the log at {scn}, below {self.committed}")
         while self._tail and self._tail[-1].scn > scn:
             self._forget(self._tail.pop(), _NEWEST)
+            del self._scns[-1], self._offsets[-1]
         self.last = scn
         if scn < self._written:
             self._written = self._truncated_after = scn
@@ -142,14 +149,13 @@ class Log:
         count = self._index_after(scn)
         for entry in self._tail[:count]:
             self._forget(entry, _OLDEST)
-        del self._tail[:count]
+        del self._tail[:count], self._scns[:count], self._offsets[:count]
         self.applied = scn
 
     def _index_after(self, scn: int) -> int:
-        return bisect_right(self._tail, scn, key=_scn)
+        return bisect_right(self._scns, scn)
 
     def _forget(self, entry: Entry, end: int) -> None:
-        self.size -= entry.size
         for change in entry.changes:
             place = change.row.table, change.row.key
             versions = self._overlay[place]
