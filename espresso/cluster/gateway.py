@@ -8,9 +8,10 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
-from msgspec import msgpack
+from msgspec import Raw, msgpack
 
 from espresso.cluster.database import Database
 from espresso.cluster.requests import (
@@ -66,7 +67,7 @@ class Gateway:
             return await self._here(request)
         if node is None:
             raise NotReady("waits for its first master")
-        return msgpack.decode(await self.peers.call(node, request), type=request.reply)
+        return _decoder(request.reply)(await self.peers.call(node, request))
 
     async def ask_all(
         self, nodes: Iterable[str], request: Request, timeout: float | None = None
@@ -270,6 +271,11 @@ class _Hold:
         if nodes and nodes <= self._gateway.peers.down:
             return f"waits for {' or '.join(sorted(nodes))}"
         return cause.detail
+
+
+@cache
+def _decoder(reply: Any) -> Callable[[Raw], Any]:
+    return msgpack.Decoder(reply).decode
 
 
 def _most_waiting(batch: WriteBatch) -> int:

@@ -53,6 +53,7 @@ class Link:
         self._headers = headers
         self._session = session
         self._report = report
+        self._loop = asyncio.get_running_loop()
         self._outbox: Outbox | None = None
         self._calls: dict[int, asyncio.Future[Raw]] = {}
         self._ids = count()
@@ -65,17 +66,13 @@ class Link:
         if self._outbox and self._outbox.size < _NOTE_QUEUE_BYTES:
             self._outbox.put(Note(note))
 
-    async def call(self, request: object) -> Raw:
+    def call(self, request: object) -> asyncio.Future[Raw]:
         if self._outbox is None or self._outbox.size >= _CALL_QUEUE_BYTES:
             raise Unreachable(f"waits for {self.node}")
         number = next(self._ids)
-        answer: asyncio.Future[Raw] = asyncio.get_running_loop().create_future()
-        self._calls[number] = answer
         self._outbox.put(Call(number, request))
-        try:
-            return await answer
-        finally:
-            del self._calls[number]
+        answer = self._calls[number] = self._loop.create_future()
+        return answer
 
     def hurry(self) -> None:
         """The node has shown a sign of life, so do not wait to dial it."""
@@ -116,6 +113,7 @@ class Link:
             for answer in self._calls.values():
                 if not answer.done():
                     answer.set_exception(ConnectionLost(f"waits for {self.node}"))
+            self._calls.clear()
             # A polite close would wait for a hung node to read what is still unsent.
             with suppress(TimeoutError):
                 async with asyncio.timeout(0.05):
@@ -135,7 +133,7 @@ class Link:
                 break
             self._silent_beats = 0
             for answer in _decode_answers(message.data):
-                waiting = self._calls.get(answer.id)
+                waiting = self._calls.pop(answer.id, None)
                 if waiting is None or waiting.done():
                     continue
                 if answer.problem:

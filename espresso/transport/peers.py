@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import ssl
-import time
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -80,18 +79,16 @@ class Peers:
         if linked := self._links.get(node):
             linked[0].send(note)
 
-    async def call(self, node: str, request: object) -> Raw:
+    def call(self, node: str, request: object) -> asyncio.Future[Raw]:
         if linked := self._links.get(node):
-            return await linked[0].call(request)
+            return linked[0].call(request)
         raise Unreachable(f"waits for {node}")
 
     async def accept(self, request: web.Request) -> web.StreamResponse:
         if request.headers.get(_TO) != self._address_of(self.name):
             raise Forbidden("This route is for the other nodes of this node's cluster.")
         node = request.headers.get(_FROM, "")
-        socket = web.WebSocketResponse(
-            max_msg_size=MOST_FRAME_BYTES, compress=False, receive_timeout=_ABANDONED_SECONDS
-        )
+        socket = web.WebSocketResponse(max_msg_size=MOST_FRAME_BYTES, compress=False)
         try:
             await socket.prepare(request)
         except ConnectionError:
@@ -119,20 +116,23 @@ class Peers:
     async def _receive(
         self, node: str, socket: web.WebSocketResponse, outbox: Outbox, tasks: asyncio.TaskGroup
     ) -> None:
-        echo_at = 0.0
-        async for message in socket:
-            if message.type is not aiohttp.WSMsgType.BINARY:
-                break
-            items = self._decode(message.data)
-            # On a busy link no frame is empty, and notes get no answer to show that this is alive.
-            if (now := time.monotonic()) >= echo_at:
-                echo_at = now + _ECHO_SECONDS
-                outbox.beat()
-            for item in items:
-                if isinstance(item, Note):
-                    self._inbox.on_note(node, item.payload)
-                else:
-                    tasks.create_task(self._answer(item, outbox))
+        loop, echo_at = asyncio.get_running_loop(), 0.0
+        # The socket's own timeout would set a timer for each frame.
+        async with asyncio.timeout(_ABANDONED_SECONDS) as silence:
+            async for message in socket:
+                if message.type is not aiohttp.WSMsgType.BINARY:
+                    break
+                items = self._decode(message.data)
+                # On a busy link no frame is empty, and notes get no answer to show a sign of life.
+                if (now := loop.time()) >= echo_at:
+                    echo_at = now + _ECHO_SECONDS
+                    silence.reschedule(now + _ABANDONED_SECONDS)
+                    outbox.beat()
+                for item in items:
+                    if isinstance(item, Note):
+                        self._inbox.on_note(node, item.payload)
+                    else:
+                        tasks.create_task(self._answer(item, outbox))
         raise ConnectionResetError
 
     async def _answer(self, call: Call[Any], outbox: Outbox) -> None:
