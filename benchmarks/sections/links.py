@@ -61,8 +61,9 @@ def run(workspace: Workspace, plan: Plan) -> Iterator[Row]:
         what = "single writes while the breaker is open"
         yield Row(what, PER_SECOND, cut_off["rate"], "no link", alone["rate"], times_peer(0.9))
         yield Row("an open breaker refuses", _MICROSECONDS, _refusal(), target=absolute(1000))
-        what = f"memory gained over {plan.imported:,} more documents of backlog"
-        yield Row(what, MEGABYTES, _growth(source, plan.imported), target=absolute(10))
+        backlog = 2 * plan.imported
+        what = f"memory gained over {backlog:,} more documents of backlog"
+        yield Row(what, MEGABYTES, _growth(source, backlog), target=absolute(10))
     for store in (source, unlinked):
         store.read_back()
 
@@ -122,8 +123,8 @@ def _refusal() -> Series:
 
 
 def _growth(source: Espresso, documents: int) -> Series:
-    """The first import fills the relay's buffer and SQLite's cache, which are bounded."""
-    source.import_new(documents)
+    """Bounded caches rise until they are full, so the first documents do not count."""
+    source.import_new(2 * documents)
     before = source.nodes["node-1"].megabytes()
     source.import_new(documents)
     return Series([max(0, source.nodes["node-1"].megabytes() - before)])
