@@ -14,14 +14,13 @@ from espresso.concurrency import Background, Signal
 from espresso.model import limits
 from espresso.model.entries import Entry, Row
 from espresso.model.partitions import Member, PartitionRecord
+from espresso.node.batching import Applies, Flushes
 from espresso.node.indexing import ReplicaIndexes
 from espresso.node.resources import Resources
 from espresso.replication import Log, LogWrite, Message, Replica, Wanted
 from espresso.storage import Store, StoredReplica, steps
 
 _FETCH_BYTES = 1 * limits.MIB
-_APPLY_SECONDS = 0.05
-"""Applying can wait, since reads see the overlay. Done later, it shares a sync with more."""
 
 
 @dataclass(slots=True)
@@ -39,25 +38,8 @@ class Shelf:
     """Partitions whose replicas are too far behind for the master's log."""
     keeps_tombstones: bool = False
     needs_indexing: Signal = field(default_factory=Signal)
-    _apply_timer: asyncio.TimerHandle | None = None
-    _apply_at: float = 0.0
-
-    def apply_later(self) -> None:
-        if self._apply_timer is None:
-            self._apply_at = monotonic() + _APPLY_SECONDS
-            loop = asyncio.get_running_loop()
-            self._apply_timer = loop.call_later(2 * _APPLY_SECONDS, self._apply_all)
-
-    def apply_if_due(self) -> None:
-        """For when a commit is about to be made anyway. By itself, applying costs a sync."""
-        if self._apply_timer and monotonic() >= self._apply_at:
-            self._apply_timer.cancel()
-            self._apply_all()
-
-    def _apply_all(self) -> None:
-        self._apply_timer = None
-        for hosted in self.unapplied:
-            hosted.apply()
+    flushes: Flushes = field(default_factory=Flushes)
+    applies: Applies = field(default_factory=Applies)
 
 
 class HostedReplica:
@@ -84,7 +66,6 @@ class HostedReplica:
         self._loop = asyncio.get_running_loop()
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = 0.0
-        self._will_flush = False
         self._rows_held_at: int | None = None
         self._release: asyncio.TimerHandle | None = None
         self.log = Log(
@@ -122,15 +103,21 @@ class HostedReplica:
             return self.log.between(after, self.log.committed, most_bytes)
         return await self.shelf.store.reader.log(self.id, after, self.log.applied, most_bytes)
 
-    def apply(self) -> None:
-        if entries := self.log.take_to_apply(self._rows_held_at):
-            size = sum(entry.size for entry in entries)
-            done = partial(self._on_applied, entries[-1].scn)
-            work = steps.apply(self.id, entries, keep_tombstones=self.shelf.keeps_tombstones)
-            database = self.resources.view.databases.get(self.shelf.database)
-            if database and (database.indexers or self.indexes.builds):
-                work += self.indexes.steps_for(database, entries)
-            self.shelf.store.submit(work, size, done)
+    def flush(self) -> None:
+        self.tell(self.replica.flush)
+
+    def apply(self) -> int:
+        """Sends what is committed on its way to the rows, and returns its size."""
+        entries = [] if self.is_closed else self.log.take_to_apply(self._rows_held_at)
+        if not entries:
+            return 0
+        work = steps.apply(self.id, entries, keep_tombstones=self.shelf.keeps_tombstones)
+        database = self.resources.view.databases.get(self.shelf.database)
+        if database and (database.indexers or self.indexes.builds):
+            work += self.indexes.steps_for(database, entries)
+        size = self.log.size_of(entries)
+        self.shelf.store.submit(work, size, partial(self._on_applied, entries[-1].scn))
+        return size
 
     def retarget_indexes(self, database: Database) -> None:
         if not (database.indexers or self.indexes.builds):
@@ -155,8 +142,7 @@ class HostedReplica:
 
     def release_rows(self) -> None:
         self._rows_held_at = None
-        if not self.is_closed:
-            self.apply()
+        self.apply()
 
     # The effects
 
@@ -164,17 +150,16 @@ class HostedReplica:
         self.resources.peers.send(node, Replicate(self.shelf.database, self.partition, message))
 
     def write(self, write: LogWrite, synced: Callable[[float], None]) -> None:
-        work, size = [], 0
+        work = []
         if write.generation is not None:
             work.append(steps.set_generation(self.id, write.generation))
         if write.truncate_after is not None:
             work.append(steps.truncate_log(self.id, write.truncate_after))
         for entry in write.entries:
             work.append(steps.log(self.id, entry))
-            size += entry.size
         self.shelf.unapplied.add(self)
-        self.shelf.store.submit(work, size, partial(self.tell, synced))
-        self.shelf.apply_if_due()
+        self.shelf.store.submit(work, self.log.size_of(write.entries), partial(self.tell, synced))
+        self.shelf.applies.run_if_due()
 
     def fetch(self, after: int, through: int, found: Callable[[list[Entry], float], None]) -> None:
         async def read() -> None:
@@ -202,26 +187,21 @@ class HostedReplica:
         self._alarm = self._loop.call_later(time - monotonic() + 0.001, self._on_alarm)
 
     def flush_soon(self) -> None:
-        if not self._will_flush:
-            self._will_flush = True
-            self._loop.call_soon(self._flush)
+        self.shelf.flushes.add(self)
 
     def committed(self) -> None:
         shelf = self.shelf
         shelf.unapplied.add(self)
         shelf.committed.fire()
+        shelf.flushes.on_committed(self)
         if self.log.size >= shelf.overlay_bytes // 2:
             self.apply()
         else:
-            shelf.apply_later()
+            shelf.applies.add(self)
 
     def _on_alarm(self) -> None:
         self._alarm = None
         self.tell(self.replica.on_alarm)
-
-    def _flush(self) -> None:
-        self._will_flush = False
-        self.tell(self.replica.flush)
 
     def _on_applied(self, scn: int) -> None:
         self.log.applied_to(scn)

@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import cache
+from itertools import chain, count
 from pathlib import Path
 
 import aiosqlite
@@ -26,6 +27,8 @@ from espresso.storage.steps import Step
 _STATEMENT_STEPS = 2048
 """SQLite takes 32,766 parameters in a statement."""
 _BATCH_BYTES = 2 * limits.MIB
+_CHECKPOINT_COMMITS = 64
+"""Keeps a checkpoint's pause short while commits are small. Large ones fill the WAL sooner."""
 _RESERVE_BYTES = 256 * limits.MIB
 _SPACE_CHECK_SECONDS = 0.05
 
@@ -35,7 +38,7 @@ PRAGMA synchronous = FULL;  -- NORMAL does not sync a commit
 PRAGMA fullfsync = ON;      -- nor does macOS, without this
 PRAGMA temp_store = MEMORY;
 PRAGMA cache_size = -16000;
-PRAGMA wal_autocheckpoint = 4000;
+PRAGMA wal_autocheckpoint = 7000;
 PRAGMA journal_size_limit = {32 * limits.MIB};
 """
 
@@ -80,22 +83,24 @@ class Store:
         return self._is_nearly_full
 
     async def run(self) -> None:
-        while True:
-            await self._has_work.wait()
-            batch, callbacks = self._take_batch()
-            try:
+        try:
+            for number in count(1):
+                await self._has_work.wait()
+                batch, callbacks = self._take_batch()
                 await self._commit(batch)
+                for done in callbacks:
+                    done()
                 if self._should_empty_wal:
                     self._should_empty_wal = False
                     await self._writer.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
-            except sqlite3.Error as error:
-                # After a failed sync nobody knows what the disk holds. Only a restart finds out.
-                raise SetupError(
-                    f"Cannot write to {self._path}: {error}. Mend the disk or make room on it, "
-                    "then start the node again; no acknowledged write is lost."
-                ) from error
-            for done in callbacks:
-                done()
+                elif number % _CHECKPOINT_COMMITS == 0:
+                    await self._writer.execute_fetchall("PRAGMA wal_checkpoint(PASSIVE)")
+        except sqlite3.Error as error:
+            # After a failed sync nobody knows what the disk holds. Only a restart finds out.
+            raise SetupError(
+                f"Cannot write to {self._path}: {error}. Mend the disk or make room on it, "
+                "then start the node again; no acknowledged write is lost."
+            ) from error
 
     def _take_batch(self) -> tuple[list[Step], list[Callable[[], object]]]:
         batch: list[Step] = []
@@ -123,15 +128,14 @@ class Store:
 
     async def _insert(self, batch: list[Step]) -> None:
         # Padding to a power of two means that a dozen statements are compiled, once each.
-        count = 1 << (len(batch) - 1).bit_length()
-        values = [value for step in batch for value in step]
-        values += steps.NOTHING * (count - len(batch))
-        await self._writer.execute(_insert_statement(count), values)
+        rows = 1 << (len(batch) - 1).bit_length()
+        values = [*chain.from_iterable(batch), *steps.NOTHING * (rows - len(batch))]
+        await self._writer.execute(_insert_statement(rows), values)
 
 
 @cache
-def _insert_statement(count: int) -> str:
-    return "INSERT INTO steps VALUES " + ",".join([f"({','.join('?' * steps.WIDTH)})"] * count)
+def _insert_statement(rows: int) -> str:
+    return "INSERT INTO steps VALUES " + ",".join([f"({','.join('?' * steps.WIDTH)})"] * rows)
 
 
 @asynccontextmanager
