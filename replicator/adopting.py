@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from msgspec import structs
 
 from espresso.cluster.records import DatabaseRecord, TableRecord
-from espresso.cluster.tables import with_schemas
-from espresso.model.errors import Conflict, IncompatibleSchema
+from espresso.cluster.tables import MOST_TTL_SECONDS, with_schemas
+from espresso.model.errors import BadRequest, Conflict, IncompatibleSchema
 from espresso.model.names import require_name
 from espresso.query import Indexer
 from espresso.schema import Schema, SchemaHistory
@@ -35,6 +35,13 @@ def adopt_tables(
 
 def _require_usable(name: str, table: TableRecord, schemas: Mapping[int, Schema]) -> None:
     """A record that no node can compile must never be stored."""
+    ids = [*table.indexes.values(), *([table.search_index] if table.search else [])]
+    if not (
+        (table.ttl_seconds is None or 1 <= table.ttl_seconds <= MOST_TTL_SECONDS)
+        and all(1 <= id <= table.last_index for id in ids)
+        and 0 <= table.search_index <= table.last_index < 2**62
+    ):
+        raise BadRequest(f"The link's table '{name}' has an impossible ttl_seconds or index id.")
     history = SchemaHistory([schemas[id] for id in table.schemas], table.key)
     Indexer(Table(table.id, name, history, indexes=table.indexes, search=table.search))
 

@@ -5,9 +5,9 @@ as it stands. Each `Shipment` repeats that name, so rows never land in a databas
 been restored or recreated without their sender learning of it.
 """
 
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from msgspec import Struct, msgpack
+from msgspec import Meta, Struct, msgpack
 
 from espresso.cluster.records import TableRecord
 from espresso.model import limits
@@ -66,7 +66,7 @@ class Shipment(Struct, frozen=True):
     tables: dict[int, str]
     """Ids are the sender's own."""
     transactions: list[Transaction]
-    patience: float = limits.HOLD_SECONDS
+    patience: Annotated[float, Meta(gt=0)] = limits.HOLD_SECONDS
     """How long to wait for a partition, so that the sender hears why before it gives up."""
 
 

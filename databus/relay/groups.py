@@ -109,6 +109,11 @@ class Groups:
         cursor = Cursor.decode(parsing.json_object(body, _Stored).cursor)
         if cursor.database != database.id:
             raise history_changed(database, min(cursor.places, default=0))
+        if not cursor.places or not all(0 <= p < database.partitions for p in cursor.places):
+            raise InvalidCursor(
+                f"The cursor does not name partitions of '{database.name}'. "
+                "Give a checkpoint's cursor unchanged."
+            )
         if cursor.group not in ("", name):
             raise InvalidCursor(f"The cursor belongs to the group '{cursor.group}', not '{name}'.")
         if cursor.group:

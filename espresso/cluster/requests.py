@@ -1,10 +1,11 @@
 """What one node asks of another, or of itself. `reply` is the type of each answer."""
 
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from espresso.model.entries import Entry, Row
+from espresso.model import limits
+from espresso.model.entries import Entry, Row, Storable
 from espresso.model.partitions import Head, PartitionRecord, Position
 from espresso.query import Query
 from espresso.replication import Message
@@ -85,7 +86,7 @@ class _Request(Struct, array_like=True, frozen=True, gc=False, tag=True):
 
 
 class DatabaseRequest(_Request, frozen=True):
-    database: str
+    database: Annotated[str, Meta(pattern=r"\A\w+\Z")]
     revision: int
     """The node first learns at least this revision of the database's definition."""
 
@@ -103,19 +104,19 @@ class Write(DatabaseRequest, frozen=True):
 class Read(DatabaseRequest, frozen=True):
     reply: ClassVar[Any] = Found
     partition: int
-    keys: list[tuple[int, bytes]]
+    keys: list[tuple[Storable, bytes]]
     source: Source
 
 
 class Scan(DatabaseRequest, frozen=True):
     reply: ClassVar[Any] = Scanned
-    partitions: list[int]
-    table: int
+    partitions: Annotated[list[int], Meta(min_length=1)]
+    table: Storable
     prefix: bytes
     query: Query
     after: bytes | None
     reverse: bool
-    limit: int
+    limit: Annotated[int, Meta(ge=1, le=limits.PAGE_DOCUMENTS)]
     places_only: bool
     source: Source
 
@@ -137,14 +138,14 @@ class ReadLog(DatabaseRequest, frozen=True):
 
     reply: ClassVar[Any] = dict[int, list[Entry]]
     after: dict[int, Position]
-    patience: float
+    patience: Annotated[float, Meta(ge=0)]
 
 
 class Hold(DatabaseRequest, frozen=True):
     """Keeps each partition's log after an SCN for a while; None lets it go."""
 
-    holder: int
-    scns: dict[int, int | None]
+    holder: Storable
+    scns: dict[int, Storable | None]
 
 
 class Backlogs(DatabaseRequest, frozen=True):

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import aiohttp
 from aiohttp import web
-from msgspec import Raw, msgpack
+from msgspec import DecodeError, Raw, msgpack
 
 from espresso.concurrency import Background
 from espresso.model.errors import EspressoError, Forbidden, OutcomeUnknown
@@ -122,7 +122,11 @@ class Peers:
             async for message in socket:
                 if message.type is not aiohttp.WSMsgType.BINARY:
                     break
-                items = self._decode(message.data)
+                try:
+                    items = self._decode(message.data)
+                except (DecodeError, RecursionError) as error:
+                    _log.warning("A bad frame from %.80r ends its link: %.200r", node, error)
+                    break
                 # On a busy link no frame is empty, and notes get no answer to show a sign of life.
                 if (now := loop.time()) >= echo_at:
                     echo_at = now + _ECHO_SECONDS

@@ -1,9 +1,9 @@
 """What a writer asks of one partition, and what it is told."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct, structs
+from msgspec import Meta, Struct, structs
 
 from espresso.model import limits
 from espresso.model.conditions import Conditions
@@ -53,12 +53,12 @@ class Idempotency(Struct, array_like=True, frozen=True, gc=False):
     key: bytes
     fingerprint: bytes
     """A hash of the request, which tells a retry from another request under the same key."""
-    start: int = 0
+    start: Annotated[int, Meta(ge=0, lt=2**32)] = 0
     """A bulk request takes several entries; each is remembered by its first operation."""
 
 
 class WriteBatch(Struct, array_like=True, frozen=True, gc=False):
-    operations: Sequence[Operation | RowOperation]
+    operations: Annotated[Sequence[Operation | RowOperation], Meta(min_length=1)]
     atomic: bool = True
     idempotency: Idempotency | None = None
     has_more: bool = False

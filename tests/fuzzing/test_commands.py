@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import math
 from contextlib import suppress
 
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from yarl import URL
 
-from espresso.cli.options import address
+from espresso.cli.options import address, duration, size
 from espresso.cli.restore import moment
 from espresso.cli.rows import read_rows
 from espresso.coordination.znodes import Address
@@ -30,10 +31,12 @@ ROWS = st.lists(st.dictionaries(TEXT, VALUES, min_size=1, max_size=3), min_size=
 @pytest.mark.parametrize(
     ("parse", "valid", "is_usable"),
     [
+        (size, ["64MB", "1.5 GiB", "256kb", "0"], lambda value: value >= 0),
+        (duration, ["30s", "1.5 h", "250ms", "7d"], lambda value: 0 < value < math.inf),
         (address, ["127.0.0.1:7400", "[::1]:0"], lambda value: 0 <= value.port < 2**16),
         (moment, ["2030-01-31T12:00:00.5+01:00", "0001-01-01"], lambda value: value.tzinfo),
     ],
-    ids=["address", "moment"],
+    ids=["size", "duration", "address", "moment"],
 )
 @examples(10)
 @given(RANDOM)

@@ -1,4 +1,4 @@
-"""Items into frames, and back."""
+"""What another node sends, damaged or well formed and hostile, on a real node."""
 
 import asyncio
 
@@ -6,8 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import msgpack
 
-from espresso.transport.frames import Call, Outbox
-from tests.fuzzing.mutations import examples
+from espresso.cluster import requests
+from espresso.model.keys import encode_key
+from espresso.model.partitions import Position
+from espresso.query import Query
+from espresso.transport.frames import Answer, Call, Outbox
+from espresso.writes import Idempotency, Operation, WriteBatch
+from tests.fuzzing.mutations import RANDOM, damaged, examples, hostile
+from tests.fuzzing.target import opened
+from tests.fuzzing.test_links import plain
+
+_LAST = Call(2**40, requests.Report())
 
 
 @examples(20)
@@ -24,3 +33,61 @@ def test_items_arrive_whole_and_in_order_however_they_are_framed(sizes):
         return [(call.id, len(call.payload)) for call in calls], outbox.size
 
     assert asyncio.run(frames()) == (list(enumerate(sizes)), 0)
+
+
+async def exchange(target, frame):
+    """Returns once a later call is answered, or the node has closed the link."""
+    health = (await target.http.get("/_health")).json
+    headers = {"Espresso-To": f"1/{health['cluster']}/{health['node']}", "Espresso-From": "other"}
+    async with target.http.session.ws_connect(f"{target.http.url}/_peer", headers=headers) as link:
+        await link.send_bytes(frame)
+        await link.send_bytes(msgpack.encode([_LAST]))
+        async for message in link:
+            if any(a.id == _LAST.id for a in msgpack.decode(message.data, type=list[Answer])):
+                return
+
+
+def valid_calls(target):
+    database, places, *_ = opened(target.lines()[-1]["cursor"])
+    history, scn, *_ = places[0]
+    at, key, after = (database, 0), ("bob", 1), {0: Position(history, scn - 1)}
+    write = WriteBatch([Operation("put", 1, key, b"{}")], idempotency=Idempotency(b"k", b"f"))
+    query = Query(("reads>=0",), "hi", "subject")
+    calls = [
+        requests.Write(*at, 0, write),
+        requests.Read(*at, 0, [(1, encode_key(key))], "master"),
+        requests.Scan(*at, [0, 1], 2, b"", query, b"3 a", False, 2, False, "master"),
+        requests.IndexReport(*at, 2),
+        requests.Heads(*at, [0, 1]),
+        requests.ReadLog(*at, after, 0.0),
+        requests.Hold(*at, 1, {0: scn}),
+        requests.Backlogs(*at, after),
+        requests.Sum(*at, 0, scn),
+    ]
+    return [Call(1, call) for call in calls]
+
+
+@examples(2)
+@given(random=RANDOM)
+def test_a_hostile_call_is_answered_or_ends_only_its_link(target, random):
+    for call in valid_calls(target) * 4:
+        tag, id, payload = plain(call)
+        index = random.randrange(3, len(payload))
+        payload[index] = hostile(payload[index], random)
+        target.run(exchange(target, msgpack.encode([[tag, id, payload]])))
+    target.require_well()
+
+
+@examples(2)
+@given(random=RANDOM)
+def test_a_damaged_frame_ends_only_its_link(target, random):
+    for call in valid_calls(target) * 4:
+        target.run(exchange(target, damaged(msgpack.encode([call]), random)))
+    target.require_well()
+
+
+def test_a_hold_that_cannot_be_stored_does_not_stop_the_node(target):
+    database = valid_calls(target)[0].payload.database
+    hold = requests.Hold(database, 0, 2**63, {0: 2**63})
+    target.run(exchange(target, msgpack.encode([Call(1, hold)])))
+    target.require_well()

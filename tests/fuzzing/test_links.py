@@ -6,12 +6,13 @@ import pytest
 from hypothesis import given
 from msgspec import msgpack, structs
 
+from espresso.cluster.records import TableRecord
 from espresso.model.entries import Row
 from espresso.model.errors import BadRequest
 from espresso.model.keys import encode_key
 from espresso.model.versions import next_version
 from espresso.schema import Schema
-from replicator.protocol import Hello, Shipment, Transaction, Welcome, pack, unpack
+from replicator.protocol import Definition, Hello, Shipment, Transaction, Welcome, pack, unpack
 from tests.fuzzing.mutations import RANDOM, damaged, examples, hostile, or_refused
 from tests.support.servers import MESSAGE
 
@@ -28,10 +29,10 @@ def row_of(id):
     return Row(1, encode_key(("bob", id)), SCHEMA.id, body, next_version(b"", 10**15, 7))
 
 
-def ship(target, row):
+def ship(target, row, change=lambda shipment: shipment):
     welcome = unpack(target.ask("POST", "/_link", pack(Hello("west", "in"))).body, Welcome)
     shipment = Shipment(welcome.target, 7, {1: "messages"}, [Transaction("west", [row])])
-    return target.ask("POST", "/_link/rows", pack(shipment))
+    return target.ask("POST", "/_link/rows", pack(change(plain(shipment))))
 
 
 def require_readable(target):
@@ -59,7 +60,10 @@ def test_a_hostile_row_is_refused_or_can_be_read_and_replaced(target, random):
             target.ask("PUT", f"/messages/bob/{id}", {})
         if random.random() < 0.3:
             row = structs.replace(row, body=None)
-        ship(target, hostile(plain(row), random))
+        if random.random() < 0.7:
+            ship(target, hostile(plain(row), random))
+        else:
+            ship(target, row, lambda shipment: hostile(shipment, random))
         target.ask("GET", f"/messages/bob/{id}")
         ship(target, structs.replace(row, version=b"\x00\x7f" + bytes(14)))
         assert target.ask("PUT", f"/messages/bob/{id}", {}).status in (200, 201)
@@ -74,4 +78,19 @@ def test_a_hostile_row_is_refused_or_can_be_read_and_replaced(target, random):
 def test_a_row_with_a_number_that_cannot_be_stored_is_refused(target, fields):
     assert ship(target, structs.replace(row_of(1), **fields)).status in (400, 422)
     assert ship(target, row_of(1)).status == 200
+    require_readable(target)
+
+
+@examples(2)
+@given(random=RANDOM)
+def test_a_hostile_table_is_refused_or_can_be_written(target, random):
+    indexed = {"subject": 1}, ("subject",), 2, 2
+    table = TableRecord(1, ("mailbox", "id"), (SCHEMA.id,), True, 60, *indexed)
+    for _ in range(10):
+        name = f"t{next(_ids)}"
+        definition = Definition(2, {name: hostile(plain(table), random)}, [MESSAGE], ("west",))
+        if target.ask("POST", "/_link", pack(Hello("west", "in", definition))).status == 200:
+            target.ask("PUT", f"/{name}/bob/1", {"subject": "hi"})
+            target.ask("GET", f"/{name}?where=subject=hi&search=hi")
+    target.ask("POST", "/_link", pack(Hello("west", "in", is_farewell=True)))
     require_readable(target)

@@ -107,3 +107,17 @@ def test_a_cursor_beyond_the_end_of_any_file_is_refused(target):
     database, places, *rest = opened(target.lines()[-1]["cursor"])
     places[0][2:] = "20300101T000000000000Z-abcd", 2**63
     assert target.lines(since=sealed([database, places, *rest]))[0]["code"] == "invalid_cursor"
+
+
+@examples(1)
+@given(random=RANDOM)
+def test_a_forged_checkpoint_is_refused_or_makes_a_group_that_works(target, random):
+    cursor = opened(target.lines(tables=["indexed"])[-1]["cursor"])
+    for _ in range(15):
+        forged = [cursor[0], hostile(cursor[1], random), *cursor[2:]]
+        forged = random.choice([forged, hostile(cursor, random)])
+        if target.ask("PUT", "/_groups/g", {"cursor": sealed(forged)}).status == 200:
+            assert target.ask("GET", "/_groups/g").status == 200
+            target.lines(group="g")
+            assert target.ask("DELETE", "/_groups/g").status == 204
+    target.require_well()
