@@ -25,6 +25,7 @@ from espresso.model.keys import Key, encode_key, partition_of
 from espresso.model.versions import etag_of
 from espresso.router import parsing
 from espresso.router.access import needs
+from espresso.router.budget import SHARE
 from espresso.router.rendering import LARGE_ROW_BYTES, able_to_read, listed
 from espresso.router.responses import answer, place_headers, problem
 from espresso.schema.catalog import Table
@@ -151,6 +152,7 @@ class Batches:
                 partition, share = shares.popitem()
                 keys = [(table.id, encode_key(key)) for _, table, key in share]
                 rows = (await self._gateway.read(database, partition, keys, eventual)).rows
+                request[SHARE].gather(sum(row.size for row in rows if row))
                 catalog = (await able_to_read(self._gateway.view, database, rows)).catalog
                 unpaced = 0
                 for (index, table, key), row in zip(share, rows, strict=True):
@@ -163,6 +165,7 @@ class Batches:
                         item, item_size = listed(catalog.numbered(table.id), row, version)
                         results[index] = {"status": 200, **item}
                         size += item_size
+                        request[SHARE].gather(item_size)
                     if size > limits.BULK_BYTES:
                         raise limits.too_many_documents()
                     await _yield_now_and_then(len(results))

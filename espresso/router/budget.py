@@ -13,6 +13,7 @@ from espresso.model import limits
 from espresso.model.errors import Overloaded
 
 _UNSENT_BYTES = 4 * limits.BULK_BYTES
+_GATHERED_BYTES = 2 * limits.BULK_BYTES
 _SMALL_ANSWER_BYTES = 64 * limits.KIB
 """Such answers are not counted: the limit on connections bounds them."""
 
@@ -22,6 +23,8 @@ class Budget:
     seconds: float
     """How long a body may take to arrive."""
     free: int = 4 * limits.BULK_BYTES
+    gathered: int = 0
+    """What reads hold for answers that they have yet to finish."""
 
 
 @dataclass(slots=True)
@@ -30,6 +33,7 @@ class Share:
 
     budget: Budget
     size: int = 0
+    gathered: int = 0
 
     def take(self, size: int) -> None:
         if size > self.budget.free:
@@ -37,7 +41,16 @@ class Share:
         self.budget.free -= size
         self.size += size
 
+    def gather(self, size: int) -> None:
+        """Only the other reads count against this one, so one that is alone always succeeds."""
+        others = self.budget.gathered - self.gathered
+        if others > _GATHERED_BYTES and self.gathered + size > _SMALL_ANSWER_BYTES:
+            raise Overloaded("The node is busy with other large reads. Retry shortly.")
+        self.budget.gathered += size
+        self.gathered += size
+
     def give_back(self) -> None:
+        self.budget.gathered -= self.gathered
         self.budget.free += self.size
 
 

@@ -18,6 +18,7 @@ from espresso.model.keys import Key, encode_key, partition_of
 from espresso.model.versions import etag_of
 from espresso.router import parsing
 from espresso.router.access import needs
+from espresso.router.budget import SHARE
 from espresso.router.lists import list_documents
 from espresso.router.rendering import LARGE_ROW_BYTES, able_to_read
 from espresso.router.responses import answer, place_headers, problem, version_headers
@@ -65,6 +66,7 @@ class Documents:
         if len(row.body) < LARGE_ROW_BYTES:
             document, version = table.schemas.read(row.schema, row.body, version)
         else:
+            request[SHARE].gather(len(row.body))
             reading = partial(table.schemas.read, row.schema, row.body, version)
             document, version = await self._pacer.aside(reading)
         headers |= version_headers(row.version, version)

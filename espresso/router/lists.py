@@ -26,6 +26,7 @@ from espresso.model.errors import BadRequest, InvalidQuery
 from espresso.model.keys import Key, encode_key, partition_of
 from espresso.query import Filter, Query
 from espresso.router import parsing
+from espresso.router.budget import SHARE
 from espresso.router.rendering import able_to_read, listed
 from espresso.router.responses import answer, place_headers
 from espresso.schema.catalog import Table
@@ -171,6 +172,7 @@ async def list_documents(
             item, size = listed(table, row, version)
             documents.append(item)
             listing.spend(size)
+            request[SHARE].gather(size)
     page["next"] = listing.next
     if explains:
         page["index"] = next((scan.index for scan in listing.scans if scan.index), None)

@@ -4,6 +4,7 @@ Each read is one statement, fetched whole: it sees one state of the file, and le
 that could hold back a checkpoint. Point reads take microseconds and run on the event loop.
 """
 
+import asyncio
 import sqlite3
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
@@ -22,6 +23,7 @@ from espresso.storage.sources import IndexEntry, Source
 
 _ROW = "tbl, rows.key, schema, body, version, expires"
 _LOG_PAGE_ENTRIES = 500
+_PAGES_AHEAD = 4
 _FROZEN_PAGE_ROWS = 32
 
 # Sizes are summed before any body is loaded, so a page of large documents costs no more memory.
@@ -129,6 +131,8 @@ class Reader:
         self._uri = uri
         self._points = points
         self._scans = scans
+        self._pages_ahead = asyncio.Semaphore(_PAGES_AHEAD)
+        """Or the thread would read pages faster than a busy event loop uses them up."""
         self.is_closed = False
 
     def row(self, replica: int, table: int, key: bytes) -> Row | None:
@@ -162,7 +166,9 @@ class Reader:
     async def page(self, source: Source, reverse: bool, limit: int, most_bytes: int) -> Page:
         """The source's first rows, up to the one that reaches `most_bytes`."""
         sql = _PAGE.format(select=source.select, order=source.order_by(reverse))
-        found = sorted(await self._fetch(sql, limit=limit, bytes=most_bytes, **source.parameters))
+        async with self._pages_ahead:
+            found = await self._fetch(sql, limit=limit, bytes=most_bytes, **source.parameters)
+        found = sorted(found)
         rows = [(values[1], Row(*values[2:-1])) for values in found]
         return Page(rows, has_more=bool(found) and found[0][-1] > len(rows))
 

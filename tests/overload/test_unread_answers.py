@@ -92,3 +92,13 @@ async def test_writes_are_refused_unapplied_once_their_unread_answers_pile_up(no
         return (await http.get(f"/{db}/messages/bob")).json.get("documents")
 
     assert len(await until(listed)) == answered
+
+
+async def test_bounded_memory_while_many_large_answers_are_made_at_once(node):
+    db = await with_large_page(node.http)
+    keys = json.dumps({"keys": [{"table": "messages", "key": ["bob", 1]}] * 4})
+    asked = [request("POST", f"/{db}/_get", keys), request("GET", f"/{db}/messages/bob/1")] * 100
+    with ExitStack() as clients:
+        statuses = await asyncio.gather(*(ask(node, clients, one) for one in asked))
+    assert set(statuses) == {200, 429}
+    assert node.memory("VmHWM") < 400 * MIB
