@@ -57,4 +57,5 @@ def _conclude(history):
     sys.exit(any(verdicts.values()))
 
 
-main()
+if __name__ == "__main__":
+    main()

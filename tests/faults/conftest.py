@@ -12,13 +12,17 @@ from tests.support.zookeeper import require_zookeeper
 
 
 @pytest.fixture
-def run_faults(tmp_path):
-    """Runs `make faults` with these flags. Gives its exit status, its output and its history."""
-    require_zookeeper()
+def namespaces():
     for program in "cc", "ip", "nft", "nsenter", "unshare":
         require_program(program)
     if not sandbox.is_possible():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("namespaces cannot be made here")
+
+
+@pytest.fixture
+def run_faults(tmp_path, namespaces):
+    """Runs `make faults` with these flags. Gives its exit status, its output and its history."""
+    require_zookeeper()
 
     def run(*flags):
         command = [sys.executable, "-m", "tests.faults", "run", f"--folder={tmp_path}", *flags]

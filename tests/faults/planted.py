@@ -7,8 +7,8 @@ from databus.relay import lines
 from databus.relay.tiers import Tiers
 from espresso.cli import main
 from espresso.cluster.gateway import Gateway
-from espresso.schema.scalars import String
-from espresso.storage import Store
+from espresso.node.loading import Load
+from espresso.schema import writer
 from espresso.transport.link import Link
 from espresso.writes import merging
 from tests.simulation.mutation import Edit
@@ -24,11 +24,9 @@ class Bug:
 
 # fmt: off
 BUGS = {
-    "syncs-one-commit-in-fifty": Bug(
-        "durable", "blackout",
-        Edit(Store._commit, "if len(batch) >",
-             "await self._writer.execute('PRAGMA synchronous = ' + ('FULL' if time.monotonic_ns() "
-             "// 1000 % 50 == 0 else 'NORMAL'))\n    if len(batch) >")),
+    "restores-a-replica-short": Bug(
+        "durable", "wipe-disk",
+        Edit(Load._copy, "self.replica, rows)", "self.replica, rows[1:])")),
     "reads-from-any-replica": Bug(
         "linearizable", "isolate-master",
         Edit(Gateway.read, "self._readers(database, partition, eventual)",
@@ -36,15 +34,15 @@ BUGS = {
     "calls-a-lost-write-refused": Bug(
         "three outcomes", "pause-master,kill-master",
         Edit(Gateway._write, "may_be_applied = True", "pass")),
-    "trims-text": Bug(
+    "drops-the-sign-of-zero": Bug(
         "faithful", "kill-slave",
-        Edit(String._parse, "return value", "return value.strip()")),
+        Edit(writer._scalar_writer, "out += DOUBLE.pack(value)", "out += DOUBLE.pack(value + 0)")),
     "skips-an-entry-of-the-log": Bug(
         "ordered stream", "kill-router-and-relay,kill-master",
         Edit(Tiers._entries, "for entry in entries", "for entry in entries[1:] or entries")),
     "leaves-a-table-out-of-snapshots": Bug(
         "bootstrap", "kill-master",
-        Edit(lines.snapshot, "if table is None", "if table is None or table.name == 'races'")),
+        Edit(lines.snapshot, "if table is None", "if table is None or table.name == 'events'")),
     "drops-the-loser": Bug(
         "convergent", "cut-datacenters",
         Edit(merging.merge, "None if was_seen else loser", "None")),

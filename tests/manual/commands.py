@@ -4,7 +4,6 @@ import re
 import shlex
 import subprocess
 from pkgutil import resolve_name
-from unittest.mock import patch
 
 import click
 
@@ -43,10 +42,7 @@ def require_valid(words):
         case ["espresso" | ".venv/bin/espresso", *arguments]:
             _parse(espresso, arguments)
         case [".venv/bin/python", "-m", module, *arguments]:
-            # A __main__ may call its command as it is imported.
-            with patch.object(click.Command, "__call__"):
-                command = resolve_name(f"{module}.__main__:main")
-            _parse(command, arguments)
+            _parse(resolve_name(f"{module}.__main__:main"), arguments)
         case ["make", *arguments]:
             _require_valid_make(arguments)
         case _:

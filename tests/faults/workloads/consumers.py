@@ -47,7 +47,7 @@ class Consumers:
         for number in count():
             await self._catch_up(f"latecomer {number}")
             # Each holds the log while it reads, and the log must get trimmed too.
-            rest_until = self._recorder.now() + min(60, 2 + self._recorder.now() / 10)
+            rest_until = self._recorder.now() + min(120, 2 + self._recorder.now() / 5)
             while self._recorder.now() < rest_until:
                 if self._recorder.is_stopping:
                     return
