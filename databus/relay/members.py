@@ -28,8 +28,6 @@ from espresso.model.errors import BadRequest, NotFound, Unavailable
 from espresso.model.partitions import Head
 
 _DEPARTURE_SECONDS = 0.1
-_STALL_TIMEOUTS = 5
-"""How many client timeouts a member may spend on one batch."""
 
 
 async def open_group(gateway: Gateway, database: Database, options: Options) -> Checkpoint:
@@ -120,7 +118,7 @@ class Member:
 
     async def _notice_stall(self, timeout: float) -> None:
         """Only its checkpoints can tell: sockets take megabytes that nobody reads."""
-        stream, patience = self._stream, _STALL_TIMEOUTS * timeout
+        stream, patience = self._stream, limits.STREAM_TIMEOUTS * timeout
         last: dict[tuple[int, int], Place | None] = {}
         owing_since = None
         while True:

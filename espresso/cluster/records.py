@@ -129,7 +129,7 @@ class ExportedFile(Struct, frozen=True):
     table: str
     name: str
     records: int
-    sha256: str = ""
+    sha256: str
 
 
 class Export(Struct, frozen=True):

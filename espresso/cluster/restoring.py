@@ -177,10 +177,11 @@ def _newest_incarnation(location: Location, name: str, before: datetime | None) 
             "in its data folder. Restore from there, or load the files with `espresso import`."
         )
     if not newest:
-        known = ", ".join(location.names(archive.ROOT)) or "none"
+        known = ", ".join(location.names(archive.ROOT))
+        others = f" The location has backups of {known:.300}." if known else ""
         raise NotFound(
-            f"There is no backup of '{name}'{f' from before {before}' if before else ''}. "
-            f"The databases with backups there are: {known:.300}."
+            f"There is no backup of '{name}'{f' from before {before}' if before else ''}.{others} "
+            "`espresso snapshot` takes one now, and --from names another location."
         )
     return max(newest)[1]
 

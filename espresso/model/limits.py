@@ -13,6 +13,7 @@ TRANSACTION_BYTES = 8 * MIB
 BULK_OPERATIONS = 10_000
 BULK_BYTES = 32 * MIB
 SCHEMA_BYTES = 256 * KIB
+UNION_BRANCHES = 256
 PARTITIONS = 1024
 PAGE_DOCUMENTS = 10_000
 IDEMPOTENCY_KEY_BYTES = 255
@@ -22,6 +23,8 @@ IDEMPOTENCY_SECONDS = 600
 TOMBSTONE_SECONDS = 7 * 24 * 3600
 HOLD_SECONDS = 10.0
 """How long a request waits for its partition to have a master."""
+STREAM_TIMEOUTS = 5
+"""A consumer may be busy with a batch, so it is waited for this many times --client-timeout."""
 
 
 def describe_size(size: int) -> str:

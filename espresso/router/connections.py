@@ -11,9 +11,9 @@ import asyncio
 import resource
 from time import perf_counter
 
+from espresso.model import limits
+
 _MOST_CONNECTIONS = 10_000
-_STREAM_PATIENCE = 5
-"""A consumer may be busy with a batch, so a stream waits this many timeouts for it to read."""
 
 
 class Connections:
@@ -70,7 +70,7 @@ class Connections:
             moved_at = now
         self._unsent[connection] = unsent, moved_at
         if (idle_since := self._idle_since.get(connection)) is None:
-            return unsent > 0 and now - moved_at > _STREAM_PATIENCE * self.timeout
+            return unsent > 0 and now - moved_at > limits.STREAM_TIMEOUTS * self.timeout
         return now - max(idle_since, moved_at) > self.timeout
 
     def _cut_off(self, connection: asyncio.Transport) -> None:

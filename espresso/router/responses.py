@@ -12,14 +12,16 @@ from msgspec import json
 from espresso.model.conditions import modified_second
 from espresso.model.versions import etag_of
 
-encode = json.Encoder().encode
+_encoder = json.Encoder()
+encode = _encoder.encode
 
 
 def answer(
     value: object, status: int = 200, headers: Mapping[str, str] | None = None
 ) -> web.Response:
     headers = {hdrs.CONTENT_TYPE: "application/json", **(headers or {})}
-    return web.Response(body=encode(value), status=status, headers=headers)
+    # It ends in a newline, for those who read it in a terminal.
+    return web.Response(body=_encoder.encode_lines([value]), status=status, headers=headers)
 
 
 def problem(details: dict[str, Any], headers: Mapping[str, str] | None = None) -> web.Response:

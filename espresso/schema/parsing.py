@@ -143,6 +143,11 @@ def _union(members: list[Type]) -> Union:
         raise Misfit("a union holds another union. List all the types in one.")
     if not branches:
         raise Misfit("a union is empty. List at least one type.")
+    if len(branches) > limits.UNION_BRANCHES:
+        raise Misfit(
+            f"a union has {len(branches)} branches, and the limit is {limits.UNION_BRANCHES}. "
+            "Group them in records."
+        )
     if twice := _repeated(map(_name_in_union, branches)):
         raise Misfit(f"a union has two branches stored as {show(twice)}. Keep one of them.")
     return Union(branches)

@@ -39,6 +39,7 @@ from tests.schema.builders import (
         (field("int", order="up"), "ascending"),
         ([], "empty"),
         (["null", ["int"]], "another union"),
+        ([{"type": "fixed", "name": f"F{n}", "size": 1} for n in range(257)], "limit is 256"),
         (["int", logical("date", "int")], "two branches"),
         ([array("int"), array("long")], "two branches"),
         (enum(), "no symbols"),
