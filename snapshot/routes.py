@@ -59,9 +59,9 @@ class Snapshots:
         # A round that was under way may lack writes made since. It is left to finish all the same.
         if not arrived.is_finished:
             with suppress(Unavailable):
-                await self._wait_for(database, arrived.id)
+                await self._wait_for(database, arrived)
         round = await start_round(self._view, database.id, after=arrived.id)
-        id = await self._wait_for(database, round.id)
+        id = await self._wait_for(database, round)
         described = await self._describe(request, database, id)
         return answer(described, 201, {hdrs.LOCATION: f"/{database.name}/_snapshots/{id}"})
 
@@ -70,7 +70,7 @@ class Snapshots:
         database, round = await self._locate(request, "after")
         after = request.query.get("after", "")
         snapshots = []
-        for id in (id for id in round.snapshots if id > after):
+        for id in round.snapshots_after(after):
             try:
                 snapshots.append(await self._describe(request, database, id))
             except BackupDamaged as error:
@@ -140,14 +140,14 @@ class Snapshots:
             raise NotFound(f"There is no snapshot {id!r:.80}. It may have passed its retention.")
         return database, id
 
-    async def _wait_for(self, database: Database, id: str) -> str:
+    async def _wait_for(self, database: Database, awaited: BackupRound) -> str:
         """The snapshot of this round, or of one that took its place."""
         troubled_since = None
         while True:
             if round := self._view.rounds.get(database.id):
-                if id in round.snapshots:
-                    return id
-                if round.id > id and round.is_finished:
+                if awaited.id in round.snapshots:
+                    return awaited.id
+                if round.number > awaited.number and round.is_finished:
                     return round.id
             problem = await self._problem(database)
             troubled_since = (troubled_since or time.monotonic()) if problem else None

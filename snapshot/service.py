@@ -129,8 +129,8 @@ class SnapshotService:
 
         def finished(latest: BackupRound | None) -> BackupRound:
             latest = latest or round
-            snapshots = sorted({*latest.snapshots, round.id})[-_MOST_LISTED:]
-            return structs.replace(latest, snapshots=tuple(snapshots))
+            snapshots = tuple(dict.fromkeys([*latest.snapshots, round.id]))
+            return structs.replace(latest, snapshots=snapshots[-_MOST_LISTED:])
 
         path = records.round_path(database.id)
         await editing.edit(self._view.coordinator, path, BackupRound, finished)

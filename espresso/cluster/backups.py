@@ -168,6 +168,7 @@ async def start_round(view: View, database: str, after: str) -> BackupRound:
     def begin(round: BackupRound | None) -> BackupRound:
         if round and round.id != after:
             return round
-        return BackupRound(archive.new_id(), time.time(), round.snapshots if round else ())
+        last = round or BackupRound("", 0.0)
+        return BackupRound(archive.new_id(), time.time(), last.snapshots, last.number + 1)
 
     return await editing.edit(view.coordinator, records.round_path(database), BackupRound, begin)

@@ -62,7 +62,8 @@ class Housekeeping:
                 await start_round(self._view, database.id, round.id)
 
     def _is_time(self, database: Database, round: BackupRound) -> bool:
-        age = time.time() - round.started
+        # One that began by a clock that was far ahead must not put the next off as far.
+        age = abs(time.time() - round.started)
         if age < self._policy.interval:
             return False
         if round.is_finished or age >= _ROUND_SECONDS:

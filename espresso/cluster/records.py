@@ -160,10 +160,17 @@ class BackupRound(Struct, frozen=True):
     started: float
     snapshots: tuple[str, ...] = ()
     """The finished ones, oldest first."""
+    number: int = 0
+    """Counts the rounds. Their ids come from wall clocks, and need not rise."""
 
     @property
     def is_finished(self) -> bool:
         return not self.id or self.id in self.snapshots
+
+    def snapshots_after(self, id: str) -> tuple[str, ...]:
+        if id in self.snapshots:
+            return self.snapshots[self.snapshots.index(id) + 1 :]
+        return tuple(other for other in self.snapshots if other > id)
 
 
 class MemberRecord(Struct, frozen=True):

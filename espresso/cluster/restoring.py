@@ -68,8 +68,10 @@ class Restorer:
         chosen, lacking, partition = Chosen(), [], 0
         count = len(await asyncio.to_thread(location.names, f"{archive.ROOT}/{name}/{id}"))
         while partition < count:
+            folder = archive.folder_of(name, id, partition)
+            ids = await asyncio.to_thread(_ids_before, location, folder, before)
             if not await self._choose(
-                location, archive.folder_of(name, id, partition), before, chosen
+                location, folder, self._newest_first(id, partition, ids), chosen
             ):
                 lacking.append(str(partition))
             count = len(chosen.definition.record.placement) if chosen.definition else count
@@ -83,10 +85,16 @@ class Restorer:
         await self._create(new_name, chosen.definition.compiled(), seeds, replicas)
         return chosen
 
+    def _newest_first(self, database: str, partition: int, ids: list[str]) -> list[str]:
+        """Ids come from wall clocks, so the order of announcement counts where it is known."""
+        state = self._view.backups.get(f"{database}-{partition}", PartitionBackups())
+        announced = [backup.id for backup in state.announced if backup.id in ids]
+        return [*announced, *(id for id in reversed(ids) if id not in announced)]
+
     async def _choose(
-        self, location: Location, folder: str, before: datetime | None, chosen: Chosen
+        self, location: Location, folder: str, ids: list[str], chosen: Chosen
     ) -> bool:
-        for id in reversed(await asyncio.to_thread(_ids_before, location, folder, before)):
+        for id in ids:
             backup = f"{folder}/{id}"
             try:
                 scn, definition = await self._worker.call(_check, location, backup, self._scratch)

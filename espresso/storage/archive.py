@@ -13,6 +13,7 @@ import secrets
 import shutil
 import sqlite3
 import tempfile
+import time
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -48,7 +49,7 @@ class _Sealed(Struct):
 
 
 def new_id() -> str:
-    return f"{datetime.now(UTC):{_STAMP}}-{secrets.token_hex(2)}"
+    return f"{datetime.fromtimestamp(time.time(), UTC):{_STAMP}}-{secrets.token_hex(2)}"
 
 
 def time_of(id: str) -> datetime | None:

@@ -2,7 +2,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.datacenters.helpers import SkewedServer, World
+from tests.datacenters.helpers import World
+from tests.support.servers import SkewedServer
 
 
 @pytest.fixture(scope="package")

@@ -1,13 +1,11 @@
 import asyncio
 import secrets
-import sys
 from contextlib import AsyncExitStack
-from pathlib import Path
 
 from tests.datacenters.ways import Way
 from tests.support import waiting
 from tests.support.clusters import PATIENCE
-from tests.support.servers import ESPRESSO, MESSAGE, Http, Server
+from tests.support.servers import ESPRESSO, MESSAGE, Http
 
 QUICK_BREAKER = {"failures": 2, "open_seconds": 0.05, "max_open_seconds": 0.2}
 HOUR, DAY = 3600, 86_400
@@ -24,21 +22,6 @@ async def until(condition):
         return value or await asyncio.sleep(0.02, value)
 
     return await waiting.until(paced, PATIENCE)
-
-
-class SkewedServer(Server):
-    """A datacenter of one node, whose wall clock a test can set."""
-
-    def __init__(self, folder, name, *flags):
-        self._clock = folder / f"{name}.clock"
-        self._clock.write_bytes(bytes(8))
-        launcher = [sys.executable, Path(__file__).with_name("skewed_clock.py"), self._clock]
-        flags = (f"--datacenter={name}", "--allow-schema-delete", *flags)
-        super().__init__(folder / name, *flags, prefix=launcher)
-
-    def skew(self, seconds):
-        with self._clock.open("r+b") as file:
-            file.write((seconds * 10**9).to_bytes(8, signed=True))
 
 
 class Site:

@@ -14,9 +14,9 @@ from datetime import UTC, datetime
 from databus.mirror import follow, open_mirror
 from espresso import Client
 from tests.api.helpers import message_with, operation, record
-from tests.datacenters.helpers import DAY, QUICK_BREAKER, SkewedServer, until
+from tests.datacenters.helpers import DAY, QUICK_BREAKER, until
 from tests.datacenters.ways import Way
-from tests.support.servers import MESSAGE, Http
+from tests.support.servers import MESSAGE, Http, SkewedServer
 
 SECRET = "only-for-the-story"
 UUID = "0f8fad5b-d9cb-469f-a165-70867728950e"

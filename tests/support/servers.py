@@ -99,6 +99,21 @@ class Server:
         return int(status.split(f"{field}:")[1].split()[0]) * 1024
 
 
+class SkewedServer(Server):
+    """A datacenter of one node, whose wall clock a test can set."""
+
+    def __init__(self, folder, name, *flags):
+        self._clock = folder / f"{name}.clock"
+        self._clock.write_bytes(bytes(8))
+        launcher = [sys.executable, Path(__file__).with_name("skewed_clock.py"), self._clock]
+        flags = (f"--datacenter={name}", "--allow-schema-delete", *flags)
+        super().__init__(folder / name, *flags, prefix=launcher)
+
+    def skew(self, seconds):
+        with self._clock.open("r+b") as file:
+            file.write((seconds * 10**9).to_bytes(8, signed=True))
+
+
 @dataclass
 class Answer:
     status: int
