@@ -97,10 +97,7 @@ class Store:
                     await self._writer.execute_fetchall("PRAGMA wal_checkpoint(PASSIVE)")
         except sqlite3.Error as error:
             # After a failed sync nobody knows what the disk holds. Only a restart finds out.
-            raise SetupError(
-                f"Cannot write to {self._path}: {error}. Mend the disk or make room on it, "
-                "then start the node again; no acknowledged write is lost."
-            ) from error
+            raise _cannot_write(self._path, error) from error
 
     def _take_batch(self) -> tuple[list[Step], list[Callable[[], object]]]:
         batch: list[Step] = []
@@ -153,6 +150,9 @@ async def open_store(path: Path) -> AsyncIterator[Store]:
             scans = aiosqlite.connect(read_only, uri=True, isolation_level=None)
             reader = Reader(path, read_only, points, await stack.enter_async_context(scans))
         except sqlite3.Error as error:
+            # The low byte is the kind of error. A file on a failing disk is not one to move away.
+            if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+                raise _cannot_write(path, error) from error
             raise SetupError(
                 f"Cannot open the data file {path}: {error}. Check its permissions; if it is "
                 "damaged, move it away. Other replicas then refill the node; with none, use "
@@ -173,8 +173,18 @@ async def _prepare(writer: aiosqlite.Connection, path: Path) -> None:
     require_format(f"The data file {path}", found, layout.FORMAT)
     await writer.executescript(_WRITER_SETTINGS + ("" if found else layout.TABLES))
     await writer.executescript(steps.triggers() + layout.INDEX_TRIGGERS)
+    # After a crash or a failed sync, the WAL may have commits that are in memory alone. They read
+    # like any other, so they are written again before anyone is told that they are held.
+    await writer.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
     # From here on only a checkpoint can wait, for a reader, and commits would wait behind it.
     await writer.execute_fetchall("PRAGMA busy_timeout = 100")
+
+
+def _cannot_write(path: Path, error: sqlite3.Error) -> SetupError:
+    return SetupError(
+        f"Cannot write to {path}: {error}. Mend the disk or make room on it, "
+        "then start the node again; no acknowledged write is lost."
+    )
 
 
 def erase_store(path: Path) -> None:

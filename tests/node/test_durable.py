@@ -6,9 +6,10 @@ from collections import Counter
 
 import aiohttp
 
+from espresso.storage import open_store
 from tests.api import promises
 from tests.api.helpers import connection, head, operation, put, require_program, transact
-from tests.node.helpers import data_file, query
+from tests.node.helpers import data_file, query, wal_file
 from tests.support.servers import MESSAGE, Http, Server
 from tests.support.waiting import until
 
@@ -143,3 +144,14 @@ def events(trace):
         elif '"HTTP/1.1 201' in line:
             found += ">"
     return found
+
+
+async def test_what_a_crash_left_in_the_wal_is_on_disk_before_the_node_serves(server, http, db):
+    """It may be in the page cache alone, and a slave would say that it holds it."""
+    await http.put(f"/{db}/messages/bob/1", {"subject": "in the WAL"})
+    server.kill()
+    assert b"in the WAL" not in data_file(server).read_bytes()
+
+    async with open_store(data_file(server)):
+        assert wal_file(server).stat().st_size == 0
+    assert b"in the WAL" in data_file(server).read_bytes()
