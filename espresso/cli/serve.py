@@ -77,7 +77,7 @@ def serve(log_as: str | None, **options: Any) -> None:
         raise click.UsageError("Give both --tls-cert and --tls-key.")
     start_logging(settings.log_format, settings.log_level, log_as)
     # A busy event loop would otherwise keep the GIL from SQLite's threads almost without end.
-    sys.setswitchinterval(0.0002)
+    sys.setswitchinterval(0.001)
     uvloop.run(_serve(settings))
 
 
