@@ -15,6 +15,7 @@ from espresso.model import limits
 from espresso.model.entries import Entry, Row
 from espresso.model.partitions import Member, PartitionRecord
 from espresso.node.batching import Applies, Flushes
+from espresso.node.forgetting import Forgetting
 from espresso.node.indexing import ReplicaIndexes
 from espresso.node.resources import Resources
 from espresso.replication import Log, LogWrite, Message, Replica, Wanted
@@ -62,6 +63,7 @@ class HostedReplica:
         self.indexes = ReplicaIndexes(
             self.id, stored.builds, shelf.store, shelf.needs_indexing.fire
         )
+        self.forgetting = Forgetting(stored.time, monotonic())
         self.holds = {holder: (scn, float(until)) for holder, scn, until in stored.holds}
         self._loop = asyncio.get_running_loop()
         self._alarm: asyncio.TimerHandle | None = None
@@ -111,7 +113,10 @@ class HostedReplica:
         entries = [] if self.is_closed else self.log.take_to_apply(self._rows_held_at)
         if not entries:
             return 0
-        work = steps.apply(self.id, entries, keep_tombstones=self.shelf.keeps_tombstones)
+        time, now = entries[-1].time, monotonic()
+        self.forgetting.on_applied(time, now)
+        forgotten = self.forgetting.through(time, now)
+        work = steps.apply(self.id, entries, forgotten, keep_tombstones=self.shelf.keeps_tombstones)
         database = self.resources.view.databases.get(self.shelf.database)
         if database and (database.indexers or self.indexes.builds):
             work += self.indexes.steps_for(database, entries)

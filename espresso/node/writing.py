@@ -136,7 +136,8 @@ def _takes_space(batch: WriteBatch) -> bool:
 def _context(hosted: HostedReplica, progress: Progress | None = None) -> Context:
     catalog = hosted.resources.view.current(hosted.shelf.database).catalog
     log, clock = hosted.log, time.time_ns() // 1000
-    return Context(catalog, hosted.replica.history, clock, log.last, log.time, progress)
+    forgotten = hosted.forgetting.through(clock, time.monotonic())
+    return Context(catalog, hosted.replica.history, clock, log.last, log.time, progress, forgotten)
 
 
 class _Rows:

@@ -92,7 +92,7 @@ _ADVANCE = _action(
     "UPDATE replicas SET applied = new.a, time = new.b, changed = max(changed, new.c) "
     "WHERE id = new.replica; "
     "DELETE FROM rows WHERE id IN (SELECT id FROM rows INDEXED BY old_system_rows "
-    "WHERE replica = new.replica AND tbl < 0 AND expires < new.b LIMIT new.d); "
+    "WHERE replica = new.replica AND tbl < 0 AND expires < min(new.b, new.f) LIMIT new.d); "
     "DELETE FROM rows WHERE id IN (SELECT id FROM rows INDEXED BY old_tombstones "
     "WHERE replica = new.replica AND schema = 0 AND tbl > 0 AND expires < new.e LIMIT new.d)"
 )
@@ -176,15 +176,16 @@ def put_rows(replica: int, rows: Iterable[Row]) -> list[Step]:
     ]
 
 
-def apply(replica: int, entries: Sequence[Entry], *, keep_tombstones: bool) -> list[Step]:
+def apply(
+    replica: int, entries: Sequence[Entry], forgotten: int, *, keep_tombstones: bool
+) -> list[Step]:
+    """Answers that expire after `forgotten` stay, whatever the entries' time."""
     work = put_rows(replica, (change.row for entry in entries for change in entry.changes))
     scn, time = entries[-1].scn, entries[-1].time
     changed = next((entry.scn for entry in reversed(entries) if entry.changes), 0)
     most_swept = len(work) + 100
-    return [
-        *work,
-        _step(_ADVANCE, replica, scn, time, changed, most_swept, 0 if keep_tombstones else time),
-    ]
+    buried = 0 if keep_tombstones else time
+    return [*work, _step(_ADVANCE, replica, scn, time, changed, most_swept, buried, forgotten)]
 
 
 def index_row(replica: int, row: Row, terms: list[str], words: str | None) -> Step:

@@ -28,10 +28,12 @@ def remember(idempotency: Idempotency, results: list[Result], time: int) -> Row:
     return Row(ANSWERS, answer_key(idempotency), 0, body, b"", expires)
 
 
-def recall(idempotency: Idempotency, rows: Iterable[Row | None], now: int) -> list[Result] | None:
+def recall(
+    idempotency: Idempotency, rows: Iterable[Row | None], forgotten: int
+) -> list[Result] | None:
     """The first of these answers that is still kept. It must be to this very request."""
     for row in rows:
-        if row and row.body and row.expires and row.expires > now:
+        if row and row.body and row.expires and row.expires > forgotten:
             answer = _decode_answer(row.body)
             if answer.fingerprint != idempotency.fingerprint:
                 raise IdempotencyKeyReused(

@@ -38,7 +38,7 @@ def decide(batch: WriteBatch, rows: Rows, context: Context) -> Decision:
     if idempotency := batch.idempotency:
         key = answer_key(idempotency)
         try:
-            if replayed := recall(idempotency, [rows.latest(ANSWERS, key)], context.clock):
+            if replayed := recall(idempotency, [rows.latest(ANSWERS, key)], context.forgotten):
                 return Decision(replayed)
             if idempotency.start == 0:
                 recall(idempotency, rows.answers_nearby(key), context.clock)

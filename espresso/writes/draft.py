@@ -27,6 +27,8 @@ class Context(Struct, frozen=True, gc=False):
     last_time: int
     """Of the partition's newest entry, committed or not."""
     progress: Progress | None = None
+    forgotten: int = 0
+    """The partition's idempotency answers count if they expire after this."""
 
 
 class Draft:
