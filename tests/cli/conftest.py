@@ -46,7 +46,6 @@ def espresso(server, tmp_path):
 
 @pytest.fixture
 def samples():
-    folder = CHECKOUT / os.environ.get("SAMPLE_DATA", "../shared/data")
-    if not folder.is_dir():
+    if "SAMPLE_DATA" not in os.environ:
         pytest.skip("no sample data: set SAMPLE_DATA to a folder with chinook/ and avro/")
-    return folder
+    return CHECKOUT / os.environ["SAMPLE_DATA"]
