@@ -70,9 +70,8 @@ class Restorer:
         while partition < count:
             folder = archive.folder_of(name, id, partition)
             ids = await asyncio.to_thread(_ids_before, location, folder, before)
-            if not await self._choose(
-                location, folder, self._newest_first(id, partition, ids), chosen
-            ):
+            ids = ids[::-1] if before else self._newest_first(id, partition, ids)
+            if not await self._choose(location, folder, ids, chosen):
                 lacking.append(str(partition))
             count = len(chosen.definition.record.placement) if chosen.definition else count
             partition += 1

@@ -48,13 +48,19 @@ class DataFolder:
             ) from error
 
     def set_owner(self, owner: FolderOwner) -> None:
-        self._databases.mkdir(exist_ok=True)
         draft = self._owner_file.with_suffix(".new")
-        draft.write_bytes(json.encode(owner))
-        sync(draft)
-        draft.replace(self._owner_file)
-        sync(self.path)
-        sync(self.path.absolute().parent)
+        try:
+            self._databases.mkdir(exist_ok=True)
+            draft.write_bytes(json.encode(owner))
+            sync(draft)
+            draft.replace(self._owner_file)
+            sync(self.path)
+            sync(self.path.absolute().parent)
+        except OSError as error:
+            raise SetupError(
+                f"Cannot write to {self.path}: {error.strerror}. Mend the disk or make room on it, "
+                "then start the node again."
+            ) from error
 
     def database_file(self, database: str) -> Path:
         return self._databases / f"{database}.sqlite"

@@ -175,7 +175,9 @@ async def _prepare(writer: aiosqlite.Connection, path: Path) -> None:
     await writer.executescript(steps.triggers() + layout.INDEX_TRIGGERS)
     # After a crash or a failed sync, the WAL may have commits that are in memory alone. They read
     # like any other, so they are written again before anyone is told that they are held.
-    await writer.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
+    ((_, pages, written),) = await writer.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
+    if written < pages:
+        raise SetupError(f"Another program is reading {path}. Stop it, and start the node again.")
     # From here on only a checkpoint can wait, for a reader, and commits would wait behind it.
     await writer.execute_fetchall("PRAGMA busy_timeout = 100")
 

@@ -78,11 +78,14 @@ async def restore(turn):
     if turn.random.random() < 0.5:
         await turn.ask("POST", f"/{DATABASE}/_snapshots")
     asked = {"database": DATABASE, "as": name}
-    if restored := await turn.ask("POST", "/_restore", asked, timeout=60):
-        documents = await all_documents(east, name)
-        for partition in restored["partitions"]:
-            number = partition["partition"]
-            own = (d.weight for d in documents if tables.partition_of(d.path, PARTITIONS) == number)
-            turn.history.images.append(Image(number, partition["scn"], reduce(xor, own, 0)))
-    await insist(east, "DELETE", f"/_schemas/{name}", accepting=[404])
+    async with turn.site.sole_copies:
+        if restored := await turn.ask("POST", "/_restore", asked, timeout=60):
+            documents = await all_documents(east, name)
+            for partition in restored["partitions"]:
+                number = partition["partition"]
+                own = (
+                    d.weight for d in documents if tables.partition_of(d.path, PARTITIONS) == number
+                )
+                turn.history.images.append(Image(number, partition["scn"], reduce(xor, own, 0)))
+        await insist(east, "DELETE", f"/_schemas/{name}", accepting=[404])
     return bool(restored)

@@ -122,7 +122,7 @@ async def blackout(turn):
 async def wipe_disk(turn):
     """Only one to a round. With `min_in_sync` at 2, every partition has another disk."""
     node = await turn.master()
-    async with node.down():
+    async with turn.site.sole_copies, node.down():
         had_data = any(node.hardware.disk.glob("*/databases/*"))
         node.hardware.wipe()
         await turn.lasting(node)
@@ -132,11 +132,11 @@ async def wipe_disk(turn):
 @fault
 async def fill_disk(turn):
     node = await turn.master()
-    began, deaths = len(turn.history.calls), len(node.last_words)
+    began, deaths = len(turn.history.calls), len(node.exits)
     with node.hardware.filled(leaving=turn.random.choice([0, 2**20, 8 * 2**20])):
         await turn.lasting(node)
     was_refused = any(call.code == "disk_full" for call in turn.history.calls[began:])
-    return was_refused or len(node.last_words) > deaths
+    return was_refused or len(node.exits) > deaths
 
 
 @fault
@@ -284,8 +284,9 @@ async def flood(turn):
         await asyncio.sleep(turn.random.uniform(0, 1))
         await turn.events.put(gate, turn.random, "flood", source="flood")
 
-    with master.paused() as was_alive:
+    began = len(turn.history.calls)
+    with master.paused():
         writes = asyncio.gather(*(write() for _ in range(1500)))
         await turn.lasting(master)
     await writes
-    return was_alive
+    return any(call.code == "overloaded" for call in turn.history.calls[began:])

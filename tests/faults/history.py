@@ -111,6 +111,14 @@ class Fault(Struct):
     fired: bool
 
 
+class Exit(Struct):
+    """A node ended by itself."""
+
+    node: str
+    at: float
+    last_words: str
+
+
 class Ending(Struct):
     """How things stood once the faults had ended, and all was quiet."""
 
@@ -137,8 +145,7 @@ class History(Struct):
     recoveries: list[float] = []
     """Seconds from the end of each round of faults until every replica was in sync."""
     memory: dict[str, int] = {}
-    last_words: list[str] = []
-    """Of nodes that ended by themselves."""
+    exits: list[Exit] = []
     tracebacks: list[str] = []
     stream_errors: list[str] = []
     stuck: str | None = None

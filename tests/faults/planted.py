@@ -9,6 +9,7 @@ from espresso.cli import main
 from espresso.cluster.gateway import Gateway
 from espresso.node.loading import Load
 from espresso.schema import writer
+from espresso.storage import store
 from espresso.transport.link import Link
 from espresso.writes import merging
 from tests.simulation.mutation import Edit
@@ -16,7 +17,8 @@ from tests.simulation.mutation import Edit
 
 @dataclass(frozen=True)
 class Bug:
-    promise: str
+    promise: str | None
+    """None where the harm may show in any of several ways."""
     kinds: str
     """The faults that bring it out."""
     edit: Edit
@@ -27,6 +29,9 @@ BUGS = {
     "restores-a-replica-short": Bug(
         "durable", "wipe-disk",
         Edit(Load._copy, "self.replica, rows)", "self.replica, rows[1:])")),
+    "never-syncs": Bug(
+        None, "blackout",
+        Edit(store._prepare, "_WRITER_SETTINGS", "_WRITER_SETTINGS.replace('= FULL', '= OFF')")),
     "reads-from-any-replica": Bug(
         "linearizable", "isolate-master",
         Edit(Gateway.read, "self._readers(database, partition, eventual)",

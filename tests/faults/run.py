@@ -5,9 +5,10 @@ import gc
 import re
 import time
 from dataclasses import dataclass
+from traceback import format_exception
 
 from espresso.concurrency import background
-from tests.faults.history import History
+from tests.faults.history import Exit, History
 from tests.faults.schedule import Turn, rounds
 from tests.faults.site.site import PATIENCE, Site, Stuck
 from tests.faults.workloads.cells import Cells
@@ -33,14 +34,17 @@ class Plan:
 
 async def record(folder, plan):
     site, history = Site(folder, plan), History(plan.seed)
+    recorder = Recorder(site, history)
     try:
         async with site.running(), background() as tasks:
             tasks.start(_watch_memory(site, history))
-            await _drive(Recorder(site, history), plan)
+            await _drive(recorder, plan)
     except* Stuck as stuck:
         history.stuck = str(_first(stuck))
+    except* Exception as errors:
+        history.tracebacks.append("".join(["The run itself: ", *format_exception(errors)]))
     for node in site.nodes:
-        history.last_words += [f"{node}, {words}" for words in node.last_words]
+        history.exits += [Exit(node.name, at - recorder.began, words) for at, words in node.exits]
         found = re.findall(r"^.*Traceback.*\n(?:[ \t].*\n)*.*", node.log.read_text(), re.MULTILINE)
         history.tracebacks += [f"{node}: {traceback}" for traceback in found]
     return history

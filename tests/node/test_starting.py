@@ -4,7 +4,8 @@ import asyncio
 import json
 import shutil
 import signal
-from contextlib import aclosing
+import sqlite3
+from contextlib import aclosing, closing
 
 import aiohttp
 import pytest
@@ -177,3 +178,18 @@ async def test_deleting_is_off_unless_asked_for(copy):
                 problem = refused(await http.delete(f"/_schemas/{target}"), 403, "forbidden")
                 assert "--allow-schema-delete" in problem["detail"]
             assert len(await http.list_all(f"/{db}/messages")) == 200
+
+
+def test_a_first_start_on_a_disk_that_cannot_be_written_to(tmp_path):
+    (tmp_path / "data" / "node.new").mkdir(parents=True)
+    assert "Cannot write to" in refusal_to_start(tmp_path / "data")
+
+
+async def test_a_reader_that_keeps_the_wal_from_the_disk_is_named(server, http, db):
+    with closing(sqlite3.connect(f"{data_file(server).as_uri()}?mode=ro", uri=True)) as reader:
+        reader.execute("BEGIN").execute("SELECT * FROM replicas").fetchall()
+        await http.put(f"/{db}/messages/bob/1", {})
+        server.kill()
+        assert "Another program is reading" in refusal_to_start(server.data)
+    await server.restart()
+    assert (await http.get(f"/{db}/messages/bob/1")).status == 200

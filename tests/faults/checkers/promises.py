@@ -1,6 +1,7 @@
 """One checker for each promise. Each yields its complaints."""
 
 from collections import Counter, defaultdict
+from statistics import median
 
 from tests.faults.checkers.linearizability import unexplained
 from tests.faults.checkers.timeline import weights_held
@@ -10,6 +11,8 @@ from tests.faults.workloads.consumers import GROUP, LAST_LATECOMER, WITNESS
 from tests.faults.workloads.recording import GIVE_UP_SECONDS
 
 MOST_MEMORY = 300 * 10**6
+_QUICK_SECONDS = 5
+"""Half of the time for which a request that is not refused may be held."""
 
 
 def durable(history, timeline):
@@ -163,10 +166,14 @@ def races_without_deletes(history):
 
 
 def bounded(history, _):
-    """Every request is answered, every recovery ends, and no process keeps growing."""
+    """Every request ends, overload is refused quickly, recoveries end, and no process balloons."""
     for call in history.calls:
         if call.end - call.start >= GIVE_UP_SECONDS:
             yield f"No answer came to {call}."
+    # The median, since the node that refuses may itself be paused.
+    refusals = [call.end - call.start for call in history.calls if call.code == "overloaded"]
+    if refusals and median(refusals) > _QUICK_SECONDS:
+        yield f"Overload took {median(refusals):.1f} s to be refused."
     if history.stuck:
         yield history.stuck
     for node, size in history.memory.items():

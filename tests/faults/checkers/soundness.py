@@ -5,22 +5,36 @@ from collections import Counter
 
 from tests.faults.checkers.promises import acknowledged_in_the_east, races_without_deletes
 from tests.faults.faults import FAULTS
+from tests.faults.history import NOT_SENT
 from tests.faults.workloads.consumers import GROUP
 
 WORKLOADS = "reads", "writes", "transactions", "events", "retries", "races"
 _LEAST_SERVED = 0.3
 _LEAST_REQUESTS = 20
-_GOOD_REASONS = re.compile(
-    "has been removed from its cluster|"
-    "Cannot write to .*: (disk I/O error|database or disk is full)"
-)
+_EXCUSES = {
+    "remove-node": "has been removed from its cluster",
+    "fill-disk": "is full|No space left|disk I/O error",
+    "fail-syncs": "disk I/O error|Input/output error",
+}
+_EXCUSED_SECONDS = 90
 
 
 def no_crash(history, _):
-    """A node may stop when its disk fails, and says why."""
+    """A node may stop when it is removed or its disk fails, and says why."""
     yield from history.tracebacks
-    yield from (words for words in history.last_words if not _GOOD_REASONS.search(words))
+    for exit in history.exits:
+        if not any(_excuses(fault, exit) for fault in history.faults):
+            yield f"Nothing explains {exit}."
     yield from (f"An internal error: {call}." for call in history.calls if call.status == 500)
+
+
+def _excuses(fault, exit):
+    return (
+        fault.kind in _EXCUSES
+        and fault.target == exit.node
+        and fault.start <= exit.at <= fault.end + _EXCUSED_SECONDS
+        and re.search(_EXCUSES[fault.kind], exit.last_words)
+    )
 
 
 def fair_trial(history, timeline):
@@ -30,7 +44,7 @@ def fair_trial(history, timeline):
     for kind in tried.keys() - {fault.kind for fault in history.faults if fault.fired}:
         if tried[kind] >= 5:
             yield f"{kind} never fired in {tried[kind]} tries."
-    asked = Counter(call.workload for call in history.calls)
+    asked = Counter(call.workload for call in history.calls if call.status != NOT_SENT)
     served = Counter(call.workload for call in history.calls if call.is_judged)
     for workload in WORKLOADS:
         if served[workload] < max(_LEAST_REQUESTS, _LEAST_SERVED * asked[workload]):

@@ -93,7 +93,7 @@ class Datacenter:
             if not answer or answer.status != 200:
                 return f"{node} is not ready"
         answer = await self.nodes[0].ask("GET", "/_cluster", timeout=2)
-        if not answer:
+        if not answer or answer.status != 200:
             return f"{self.nodes[0]} does not answer"
         state = answer.json
         live = {node["name"] for node in state["nodes"] if node["live"] and not node["leaving"]}

@@ -4,6 +4,7 @@ import asyncio
 import re
 import signal
 import subprocess
+import time
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
@@ -15,8 +16,8 @@ _RESTART_SECONDS = 0.5
 class Process:
     def __init__(self, host, command, log):
         self.name, self.host, self.log = host.name, host, log
-        self.last_words = []
-        """What it logged last, each time that it ended by itself."""
+        self.exits = []
+        """Each time that it ended by itself: when, and what it logged last."""
         self._command = [*host.prefix, *map(str, command)]
         self._process = None
         self._kept_down = self._pauses = 0
@@ -34,7 +35,9 @@ class Process:
                 if not (self.is_alive or self._kept_down):
                     if self._process:
                         said = self.log.read_text().strip().rpartition("\n")[2]
-                        self.last_words.append(f"status {self._process.returncode}: {said}")
+                        self.exits.append(
+                            (time.monotonic(), f"status {self._process.returncode}: {said}")
+                        )
                         self._process = None
                         await asyncio.sleep(_RESTART_SECONDS)
                     else:

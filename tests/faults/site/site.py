@@ -34,6 +34,8 @@ class Site:
             self.east.add(name, "snapshot,replicator")
         for name in "west1", "west2":
             self.west.add(name, "storage,controller,router,relay,snapshot,replicator")
+        self.sole_copies = asyncio.Lock()
+        """Keeps wipes apart from restores, whose partitions begin with one replica."""
         self.datacenters = self.east, self.west
         self.nodes = self.east.nodes + self.west.nodes
 

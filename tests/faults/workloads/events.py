@@ -4,7 +4,7 @@ import asyncio
 from itertools import count
 
 from tests.faults import tables
-from tests.faults.history import Document
+from tests.faults.history import Access, Document, Step
 from tests.faults.site.datacenter import DATABASE
 from tests.faults.site.site import PATIENCE, Stuck, insist
 
@@ -32,7 +32,7 @@ class Events:
             workload, node, "PUT", f"events/{source}/{id}", document
         )
         self._recorder.wrote(call, answer, [("events", (source, id), document)])
-        return source, id
+        return call, (source, id)
 
     async def outgrow(self, log_bytes):
         """So that the first consumer already needs a bootstrap file."""
@@ -43,10 +43,16 @@ class Events:
     async def _keep_putting(self, node):
         random = self._recorder.random(f"events at {node}")
         async for _ in self._recorder.paced(random, 2):
-            source, id = key = await self.put(node, random, is_large=random.random() < 0.002)
-            call, answer = await self._recorder.call("reads", node, "GET", f"events/{source}/{id}")
-            if call.is_done:
-                self._recorder.history.readings.append(Document.of("events", key, answer.json))
+            put, key = await self.put(node, random, is_large=random.random() < 0.002)
+            path, history = tables.path_of("events", key), self._recorder.history
+            read, answer = await self._recorder.call("reads", node, "GET", path)
+            if read.is_done:
+                history.readings.append(Document.of("events", key, answer.json))
+            if put.is_done and read.is_judged:
+                history.accesses += [
+                    Access(put, path, (Step("put", 0, 1),), (put.status,)),
+                    Access(read, path, (Step("read", 0),), (int(read.is_done),)),
+                ]
 
     async def _keep_counting(self, source):
         recorder, random = self._recorder, self._recorder.random(source)

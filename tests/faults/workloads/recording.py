@@ -18,10 +18,10 @@ class Recorder:
         self.is_stopping = False
         self.added_fields = 0
         """How many the table of events is known to have gained."""
-        self._began = time.monotonic()
+        self.began = time.monotonic()
 
     def now(self):
-        return time.monotonic() - self._began
+        return time.monotonic() - self.began
 
     def random(self, purpose):
         return Random(f"{self.history.seed} {purpose}")
