@@ -109,7 +109,9 @@ class Groups:
         cursor = Cursor.decode(parsing.json_object(body, _Stored).cursor)
         if cursor.database != database.id:
             raise history_changed(database, min(cursor.places, default=0))
-        if not cursor.places or not all(0 <= p < database.partitions for p in cursor.places):
+        # A member that stands by has no partitions, but any other cursor would create the group.
+        are_known = all(0 <= p < database.partitions for p in cursor.places)
+        if not (are_known and (cursor.places or cursor.group)):
             raise InvalidCursor(
                 f"The cursor does not name partitions of '{database.name}'. "
                 "Give a checkpoint's cursor unchanged."

@@ -82,6 +82,8 @@ async def test_a_member_too_many_waits_for_its_turn(http):
         async with join(http, db) as first:
             assert (await assignment(first))["partitions"] == [0]
             assert (await assignment(spare))["partitions"] == []
+            idle = await read_until(spare, lambda line: line["type"] == "checkpoint")
+            assert (await store(http, db, idle["cursor"])).status == 200
             await http.put(f"/{db}/messages/bob/1", {})
         assert (await assignment(spare))["partitions"] == [0]
         line = await read_until(spare, lambda line: "changes" in line)

@@ -17,13 +17,16 @@ _EXCUSES = {
     "fail-syncs": "disk I/O error|Input/output error",
 }
 _EXCUSED_SECONDS = 90
+_NO_COORDINATOR = "Check the address, and that most of its servers are running"
 
 
 def no_crash(history, _):
-    """A node may stop when it is removed or its disk fails, and says why."""
+    """A node may stop if it is removed, its disk fails or it starts with no ZooKeeper."""
     yield from history.tracebacks
     for exit in history.exits:
-        if not any(_excuses(fault, exit) for fault in history.faults):
+        if _NO_COORDINATOR not in exit.last_words and not any(
+            _excuses(fault, exit) for fault in history.faults
+        ):
             yield f"Nothing explains {exit}."
     yield from (f"An internal error: {call}." for call in history.calls if call.status == 500)
 
