@@ -9,14 +9,13 @@ from benchmarks.results import Figures, Series, by_figure
 
 CONNECTIONS = 64
 
-_SETTLE_SECONDS = 0.3
-"""For a system to finish the requests that were in flight when its round ended."""
-
 
 @dataclass(frozen=True)
 class Plan:
     rounds: int
     seconds: int
+    settle_seconds: float
+    """For a system to finish the work that its round left, such as applying its log."""
     warms_up: bool
     stored: int
     """Documents in each store before anything is measured."""
@@ -45,8 +44,10 @@ class Plan:
         measured = {name: [] for name in names}
         for number in range(rounds or self.rounds):
             first = number % len(names)
-            for name in names[first:] + names[:first]:
-                time.sleep(_SETTLE_SECONDS)
+            order = names[first:] + names[:first]
+            # Rotation alone would have each follow the same one. Of two, it is a reversal already.
+            for name in order[::-1] if number % 2 and len(names) > 2 else order:
+                time.sleep(self.settle_seconds)
                 measured[name].append(contenders[name]())
         return [by_figure(measured[name]) for name in names]
 
@@ -54,6 +55,7 @@ class Plan:
 FULL = Plan(
     rounds=3,
     seconds=3,
+    settle_seconds=1.2,
     warms_up=True,
     stored=100_000,
     imported=50_000,
@@ -64,6 +66,7 @@ FULL = Plan(
 QUICK = Plan(
     rounds=1,
     seconds=1,
+    settle_seconds=0.1,
     warms_up=False,
     stored=500,
     imported=500,

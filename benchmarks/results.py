@@ -92,3 +92,8 @@ class Row:
 
 def percentile(values: Sequence[float], percent: float) -> float:
     return sorted(values)[math.ceil(len(values) * percent / 100) - 1]
+
+
+def fastest(*rates: Series) -> Series:
+    """A peer that was measured twice is judged at its best."""
+    return max(rates, key=lambda series: series.median)

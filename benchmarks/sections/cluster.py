@@ -6,7 +6,16 @@ from functools import partial
 from benchmarks import programs
 from benchmarks.load import rounds, streams
 from benchmarks.plan import Plan
-from benchmarks.results import MILLISECONDS, PER_SECOND, PERCENT_DONE, Row, absolute, times_peer
+from benchmarks.results import (
+    MILLISECONDS,
+    PER_SECOND,
+    PERCENT_DONE,
+    Row,
+    Series,
+    absolute,
+    fastest,
+    times_peer,
+)
 from benchmarks.systems.bare import Bare
 from benchmarks.systems.espresso import Espresso
 from benchmarks.systems.etcd import Etcd
@@ -27,19 +36,21 @@ def run(workspace: Workspace, plan: Plan) -> Iterator[Row]:
     for store in (espresso, etcd, postgres):
         store.fill(plan.stored)
 
+    etcd_rates = []
     for rows in (
         _reads(plan, espresso, etcd, postgres, bare),
-        _writes(plan, espresso, etcd, postgres, bare),
+        _writes(plan, etcd_rates, espresso, etcd, postgres, bare),
         _one_client(plan, espresso, etcd, postgres),
         _catching_up(plan, espresso, etcd),
         _many_consumers(plan, espresso, etcd),
-        _imports(plan, espresso, etcd, postgres),
+        _imports(plan, etcd_rates, espresso, etcd, postgres),
     ):
         yield from rows
         espresso.require_all_in_sync()
 
     for store in (espresso, etcd, postgres):
         store.read_back()
+    espresso.require_equal_replicas()
 
 
 def _reads(plan: Plan, *stores: Store) -> Iterator[Row]:
@@ -50,8 +61,9 @@ def _reads(plan: Plan, *stores: Store) -> Iterator[Row]:
     yield row(Bare.name, bare["rate"])
 
 
-def _writes(plan: Plan, *stores: Store) -> Iterator[Row]:
+def _writes(plan: Plan, etcd_rates: list[Series], *stores: Store) -> Iterator[Row]:
     ours, etcd, postgres, bare = rounds.writes(plan, stores)
+    etcd_rates.append(etcd["rate"])
     row = partial(Row, "single writes", PER_SECOND, ours["rate"])
     yield row("etcd", etcd["rate"], times_peer(1))
     yield row(Postgres.name, postgres["rate"])
@@ -89,8 +101,10 @@ def _many_consumers(plan: Plan, *stores: StreamingStore) -> Iterator[Row]:
         yield Row(f"{title}: {what}", unit, ours[figure], "etcd watch", etcd[figure], target)
 
 
-def _imports(plan: Plan, espresso: Espresso, etcd: Etcd, postgres: Postgres) -> Iterator[Row]:
+def _imports(
+    plan: Plan, etcd_rates: list[Series], espresso: Espresso, etcd: Etcd, postgres: Postgres
+) -> Iterator[Row]:
     ours, copy, writes = rounds.imports(plan, [espresso, postgres], beside_writes_to=etcd)
     row = partial(Row, "`espresso import`", PER_SECOND, ours["rate"])
-    yield row("etcd, single writes", writes["rate"], times_peer(4))
+    yield row("etcd, single writes", fastest(*etcd_rates, writes["rate"]), times_peer(4))
     yield row("PostgreSQL, COPY", copy["rate"])

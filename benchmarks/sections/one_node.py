@@ -15,6 +15,7 @@ from benchmarks.results import (
     Figures,
     Row,
     absolute,
+    fastest,
     times_peer,
 )
 from benchmarks.systems.espresso import COMMAND, Espresso
@@ -50,9 +51,10 @@ def _throughput(workspace: Workspace, plan: Plan) -> Iterator[Row]:
         yield Row("single writes", PER_SECOND, ours["rate"], "etcd", peer["rate"], times_peer(0.7))
         yield Row("single writes, p99", MILLISECONDS, ours["p99_ms"], "etcd", peer["p99_ms"])
 
-        ours, peer = rounds.imports(plan, [espresso], beside_writes_to=etcd)
+        ours, again = rounds.imports(plan, [espresso], beside_writes_to=etcd)
+        rate = fastest(peer["rate"], again["rate"])
         what, peer_name = "`espresso import`", "etcd, single writes"
-        yield Row(what, PER_SECOND, ours["rate"], peer_name, peer["rate"], times_peer(2))
+        yield Row(what, PER_SECOND, ours["rate"], peer_name, rate, times_peer(2))
 
         for store in stores:
             store.read_back()

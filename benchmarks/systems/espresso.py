@@ -133,6 +133,13 @@ class Espresso(StreamingStore):
             if len(partition["in_sync"]) < len(self.nodes):
                 raise self.nodes[partition["master"] or "node-1"].failure("dropped a replica")
 
+    def require_equal_replicas(self) -> None:
+        """Reading back asks only the masters."""
+        for partition in range(self._partitions):
+            asked = {"database": DATABASE, "partition": partition}
+            if not self._call("POST", "/_cluster/verify", asked)["agree"]:
+                raise self.nodes["node-1"].failure(f"finds partition {partition}'s copies unequal")
+
     def choose_victim(self, *, is_controller: bool) -> tuple[Process, Iterator[int]]:
         """Returns a master, and new documents of one of its partitions. Avoids it from now on."""
         controller = self._call("GET", "/_cluster")["controller"]
