@@ -23,6 +23,8 @@ def main(names: tuple[str, ...], quick: bool, write: bool) -> None:
         raise click.UsageError("The figures of --quick mean nothing, so they cannot be written.")
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
+    if quick:
+        click.echo("This is a quick run: its figures and verdicts mean nothing.")
     failed = []
     for name in names or SECTIONS:
         click.echo(f"\n## {name}\n")

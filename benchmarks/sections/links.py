@@ -43,7 +43,7 @@ def run(workspace: Workspace, plan: Plan) -> Iterator[Row]:
         drains = {ms: partial(_drain, source, plan.imported, ms) for ms in (_ROUND_TRIP_MS, 0)}
         far, near = plan.interleave("draining a backlog", drains, min(plan.rounds, 2))
     what = f"a backlog drains over {_ROUND_TRIP_MS} ms"
-    yield Row(what, PER_SECOND, far["rate"], "no distance", near["rate"], times_peer(0.8))
+    yield Row(what, PER_SECOND, far["rate"], "Espresso, no distance", near["rate"], times_peer(0.8))
 
     source, target, unlinked = (_datacenter(workspace) for _ in range(3))
     with Distance(target.port, _ROUND_TRIP_MS / 1000) as distance, _linked(source, distance.port):
@@ -59,7 +59,9 @@ def run(workspace: Workspace, plan: Plan) -> Iterator[Row]:
         _wait_for_link(source, "cut off", lambda link: link["breaker"] == "open")
         cut_off, alone = rounds.writes(plan, [source, unlinked])
         what = "single writes while the breaker is open"
-        yield Row(what, PER_SECOND, cut_off["rate"], "no link", alone["rate"], times_peer(0.9))
+        yield Row(
+            what, PER_SECOND, cut_off["rate"], "Espresso, no link", alone["rate"], times_peer(0.9)
+        )
         yield Row("an open breaker refuses", _MICROSECONDS, _refusal(), target=absolute(1000))
         backlog = 2 * plan.imported
         what = f"memory gained over {backlog:,} more documents of backlog"

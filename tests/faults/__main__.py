@@ -1,5 +1,6 @@
 """`make faults`."""
 
+import logging
 import resource
 import secrets
 import sys
@@ -22,6 +23,7 @@ from tests.faults.site import sandbox
 @click.group()
 def main():
     sys.stdout.reconfigure(line_buffering=True)
+    logging.getLogger("databus").setLevel(logging.ERROR)  # Late checkpoints are no news here.
 
 
 @main.command()
@@ -40,7 +42,10 @@ def run(minutes, seed, only, plant, folder):
     folder.mkdir(exist_ok=True)
     plan = Plan(secrets.randbelow(10**6) if seed is None else seed, 60 * minutes, kinds, plant)
     print(f"Seed {plan.seed}. The logs and the history go to {folder}")
-    history = uvloop.run(record(folder, plan))
+    try:
+        history = uvloop.run(record(folder, plan))
+    except KeyboardInterrupt:
+        sys.exit("Stopped. A run that is cut short cannot be judged, so it leaves only its logs.")
     (folder / "history").write_bytes(msgpack.encode(history))
     _conclude(history)
 
@@ -48,6 +53,8 @@ def run(minutes, seed, only, plant, folder):
 @main.command("judge")
 @click.argument("folder", type=Path)
 def judge_again(folder):
+    if not (folder / "history").exists():
+        raise click.UsageError(f"{folder} has no history. Give the folder of a run that ended.")
     _conclude(msgpack.decode((folder / "history").read_bytes(), type=History))
 
 

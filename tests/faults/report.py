@@ -11,17 +11,17 @@ def describe(history, verdicts):
     faults = sum(count for kind, count in fired.items() if kind in FAULTS)
     calls, kinds = history.calls, Counter(delivery.kind for delivery in history.deliveries)
     recoveries = history.recoveries or [0]
+    refusals = Counter(c.code or "not sent" for c in calls if not (c.is_judged or c.is_unknown))
     figures = {
         "seed": history.seed,
         "minutes": f"{history.seconds / 60:.1f}",
         "faults that fired": faults,
         "changes by an operator": fired.total() - faults,
-        "by kind": ", ".join(f"{kind} {count}" for kind, count in sorted(fired.items())),
+        "by kind": _listed(fired),
         "requests": len(calls),
         "served": sum(call.is_judged for call in calls),
-        "refused": dict(
-            Counter(c.code or "not sent" for c in calls if not (c.is_judged or c.is_unknown))
-        ),
+        "refused": _listed(refusals),
+        "unanswered or unknown": sum(call.is_unknown for call in calls),
         "writes acknowledged": sum(write.call.is_done for write in history.writes),
         "writes of unknown outcome": sum(write.call.is_unknown for write in history.writes),
         "accesses put in order": len(history.accesses),
@@ -38,3 +38,7 @@ def describe(history, verdicts):
         lines += [f"{name:26} {'FAILS' if complaints else 'holds'}"]
         lines += [f"    {complaint}" for complaint in complaints]
     return "\n".join(lines)
+
+
+def _listed(counts):
+    return ", ".join(f"{name} {count}" for name, count in sorted(counts.items())) or "none"
