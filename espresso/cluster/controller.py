@@ -169,6 +169,8 @@ class Controller:
         for node in plan.forgotten:
             await self._commit(term, [Delete(records.node_path(node))])
             _log.info("%s has left the cluster", node)
+        if plan.handovers:
+            await self._commit(term, [])  # Masters carry these out, and cannot tell who is deposed.
         await gather(
             self._gateway.ask_all([master], HandOver(id, revisions[id], heirs), _REPORT_SECONDS)
             for (master, id), heirs in plan.handovers.items()

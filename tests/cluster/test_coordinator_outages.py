@@ -10,6 +10,10 @@ from tests.support.waiting import until
 from tests.support.zookeeper import ZooKeeperServer, require_zookeeper
 
 
+async def generations(cluster, db, through):
+    return [partition["generation"] for partition in await cluster.partitions(db, through)]
+
+
 async def test_service_goes_on_without_zookeeper_and_recovers_without_restarts(tmp_path):
     require_zookeeper()
     with ZooKeeperServer(tmp_path / "zookeeper") as zookeeper:
@@ -31,6 +35,11 @@ async def test_service_goes_on_without_zookeeper_and_recovers_without_restarts(t
                 assert (await a.http.get(path(other, 1, mailbox))).json["subject"] == "new"
                 assert (await cluster.partitions(other, a))[moving]["master"] != a.name
                 await load.progress()
+
+                # A still takes itself for the controller, and would like its masters back.
+                before = await generations(cluster, other, through=b)
+                assert (await a.http.put("/_schemas/never", {})).status == 503
+                assert await generations(cluster, other, through=b) == before
 
                 zookeeper.stop()
                 refused = asyncio.create_task(b.http.put("/_schemas/later", {}))

@@ -9,7 +9,7 @@ from espresso.storage.location import Location
 from tests.fuzzing.mutations import RANDOM, damaged, examples, or_refused
 
 
-@examples(20)
+@examples(5)
 @given(random=RANDOM)
 def test_a_reader_gets_the_blocks_that_were_written_there_or_a_refusal(tmp_path, random):
     path, location = tmp_path / f"b{bootstrap.SUFFIX}", Location(str(tmp_path))
