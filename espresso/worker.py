@@ -116,8 +116,11 @@ def _work() -> None:
         except Exception as error:
             traceback.print_exc()
             answer = EspressoError(f"A worker process failed: {error!r}."), None
-        sys.stdout.buffer.write(_framed(answer))
-        sys.stdout.buffer.flush()
+        try:
+            sys.stdout.buffer.write(_framed(answer))
+            sys.stdout.buffer.flush()
+        except BrokenPipeError:
+            os._exit(0)  # The server has gone just now, and the other thread is yet to see it.
 
 
 if __name__ == "__main__":

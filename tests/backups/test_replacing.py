@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import sqlite3
+import sys
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
@@ -120,21 +121,16 @@ async def test_a_far_behind_slave_killed_at_each_step_is_wholly_old_or_wholly_ne
         subjects = (f"{age}:{noise(200 * KIB)}" for _ in range(count))
         await load(master.http, db, [put("bob", id, text) for id, text in enumerate(subjects)])
 
-    async def kill_at(is_there):
-        """Says whether it died in that step. If it was too quick, its old folder is put back."""
-        slave.spawn()
-        await asyncio.to_thread(slave.wait_until_ready)
-        await until(lambda: is_there() or on_disk(slave)[1])
-        slave.kill()
-        assert on_disk(slave)[:2] in ((count, 0), (0, count))
-        if is_there():
-            return True
+    async def killed_at(step):
+        """What it leaves. Each try starts from the same old folder."""
         shutil.rmtree(slave.data)
         shutil.copytree(tmp_path / "stale", slave.data)
-        return False
-
-    def is_fetching():
-        return on_disk(slave) == (count, 0, 0) and any(slave.data.glob("*scratch/*"))
+        slave.prefix = [sys.executable, Path(__file__).with_name("dying.py"), step]
+        slave.spawn()
+        await until(lambda: not slave.is_running)
+        slave.kill()
+        slave.prefix = []
+        return on_disk(slave)
 
     async with Cluster(tmp_path, 2, *SMALL) as cluster:
         db = await cluster.create_database(partitions=1, replicas=2)
@@ -148,8 +144,12 @@ async def test_a_far_behind_slave_killed_at_each_step_is_wholly_old_or_wholly_ne
         await outrun(master.http, db, partitions=1)
         await take_snapshot(master.http, db)
 
-        for step in (is_fetching, lambda: on_disk(slave)[2], lambda: on_disk(slave)[1]):
-            await until(lambda step=step: kill_at(step))
+        assert await killed_at("fetched") == (count, 0, 0)
+        assert await killed_at("switched") == (0, count, 0)
+        assert await killed_at("loaded") == (count, 0, count)
+        old, new, loading = await killed_at("loading")
+        assert (old, new) == (count, 0)
+        assert 0 < loading < count
         await cluster.start(slave)
         assert await cluster.assert_replicas_agree(db) == count + 1
         await until(lambda: on_disk(slave) == (0, count, 0))

@@ -117,7 +117,12 @@ async def test_records_sessions_and_watches_outlive_a_restart(tmp_path):
             await coordinator.commit([Create("f/a", b""), Create("f/live", b"", ephemeral=True)])
             server.stop()
             await asyncio.to_thread(server.start)
-            assert sorted(await coordinator.list("f")) == ["a", "live"]
+
+            async def listed():
+                with suppress(CoordinatorUnavailable):
+                    return sorted(await coordinator.list("f"))
+
+            assert await until(listed) == ["a", "live"]
             await coordinator.commit([Set("f/a", b"new", 0)])
             await until(lambda: seen == {"a": Stored(b"new", 1), "live": Stored(b"", 0)})
 
