@@ -22,7 +22,8 @@ def read(fixture, name):
 
 def east_in(folder, *flags):
     kept = f"--backups={folder / 'east' / 'backups'}", "--backup-retention=99999d"
-    return Server(folder / "east", f"--token={SECRET}", QUIET, *kept, *flags)
+    no_new_backups = "--backup-interval=999999d"
+    return Server(folder / "east", f"--token={SECRET}", QUIET, *kept, no_new_backups, *flags)
 
 
 def sql(path, statement, *values):
