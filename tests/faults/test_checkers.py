@@ -131,6 +131,13 @@ def test_a_sound_history_draws_no_complaint():
     assert not any(judge(sound()).values()), judge(sound())
 
 
+def test_a_removed_node_may_log_more_before_it_ends():
+    history = sound()
+    history.faults.append(Fault("remove-node", "node", 1, 1, fired=True))
+    history.exits.append(Exit("node", 5, "status 0: INFO Connected to another"))
+    assert not any(judge(history).values())
+
+
 def test_a_group_may_be_given_a_transaction_again():
     deliver(history := sound(), "group", 13, THIRD)
     assert not any(judge(history).values())

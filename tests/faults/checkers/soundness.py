@@ -12,7 +12,7 @@ WORKLOADS = "reads", "writes", "transactions", "events", "retries", "races"
 _LEAST_SERVED = 0.3
 _LEAST_REQUESTS = 20
 _EXCUSES = {
-    "remove-node": "has been removed from its cluster",
+    "remove-node": "^status 0:",
     "fill-disk": "is full|No space left|disk I/O error",
     "fail-syncs": "disk I/O error|Input/output error",
 }
