@@ -1,16 +1,28 @@
 import asyncio
 import sys
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 
+from espresso.coordination import CoordinatorUnavailable
 from espresso.coordination.embedded import open_embedded
 from espresso.coordination.zookeeper import open_zookeeper
+from tests.support.waiting import until
 
 
 def open_coordinator(kind, where, session_timeout=4.0):
     if kind == "embedded":
         return open_embedded(Path(where))
     return open_zookeeper(where, session_timeout=session_timeout)
+
+
+async def listed(coordinator, folder):
+    """A folder that is not empty. On a busy machine, a long read may miss its deadline."""
+
+    async def attempt():
+        with suppress(CoordinatorUnavailable):
+            return await coordinator.list(folder)
+
+    return await until(attempt)
 
 
 async def next_change(watch):

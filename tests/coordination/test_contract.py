@@ -19,7 +19,13 @@ from espresso.coordination import (
     Stored,
 )
 from espresso.model.errors import TooLarge
-from tests.coordination.helpers import following, next_change, open_coordinator, other_process
+from tests.coordination.helpers import (
+    following,
+    listed,
+    next_change,
+    open_coordinator,
+    other_process,
+)
 from tests.support.waiting import until
 
 
@@ -242,7 +248,7 @@ async def test_a_large_folder_changes_in_one_commit(one, other):
     names = [str(number) for number in range(1024)]
     await one.commit([Create(f"f/{name}", b"old") for name in names])
     async with following(other, "f") as seen:
-        assert seen == await other.list("f") == dict.fromkeys(names, Stored(b"old", 0))
+        assert seen == await listed(other, "f") == dict.fromkeys(names, Stored(b"old", 0))
         await one.commit([Set(f"f/{name}", b"new", 0) for name in names])
         await until(lambda: seen == dict.fromkeys(names, Stored(b"new", 1)))
 

@@ -10,7 +10,7 @@ from espresso.coordination import Check, CoordinatorUnavailable, Create, Delete,
 from espresso.coordination.znodes import Address
 from espresso.coordination.zookeeper import open_zookeeper
 from espresso.model.errors import SetupError, TooLarge
-from tests.coordination.helpers import following
+from tests.coordination.helpers import following, listed
 from tests.support.proxy import Proxy
 from tests.support.waiting import free_port, until
 from tests.support.zookeeper import ZooKeeperServer, require_zookeeper
@@ -117,12 +117,7 @@ async def test_records_sessions_and_watches_outlive_a_restart(tmp_path):
             await coordinator.commit([Create("f/a", b""), Create("f/live", b"", ephemeral=True)])
             server.stop()
             await asyncio.to_thread(server.start)
-
-            async def listed():
-                with suppress(CoordinatorUnavailable):
-                    return sorted(await coordinator.list("f"))
-
-            assert await until(listed) == ["a", "live"]
+            assert sorted(await listed(coordinator, "f")) == ["a", "live"]
             await coordinator.commit([Set("f/a", b"new", 0)])
             await until(lambda: seen == {"a": Stored(b"new", 1), "live": Stored(b"", 0)})
 
