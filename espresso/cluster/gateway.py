@@ -40,7 +40,7 @@ from espresso.model.errors import (
     PartitionUnavailable,
 )
 from espresso.model.partitions import Head, Position
-from espresso.transport import ConnectionLost, Peers
+from espresso.transport import UNREADABLE, ConnectionLost, Peers
 from espresso.writes import Result, WriteBatch
 
 _WAITING_WRITES = 1024
@@ -67,7 +67,11 @@ class Gateway:
             return await self._here(request)
         if node is None:
             raise NotReady("waits for its first master")
-        return _decoder(request.reply)(await self.peers.call(node, request))
+        answer = await self.peers.call(node, request)
+        try:
+            return _decoder(request.reply)(answer)
+        except UNREADABLE as error:
+            raise ConnectionLost(f"waits for {node}, whose answer cannot be read") from error
 
     async def ask_all(
         self, nodes: Iterable[str], request: Request, timeout: float | None = None

@@ -3,15 +3,19 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
+from http import HTTPStatus
 from typing import Any, Generic, TypeVar
 
-from msgspec import Raw, Struct, msgpack
+from msgspec import DecodeError, Raw, Struct, convert, msgpack
 
 from espresso.model import limits
 
 MOST_FRAME_BYTES = 128 * limits.MIB
 """Well above the largest item that the limits on requests allow."""
 _FRAME_BYTES = 1 * limits.MIB
+
+UNREADABLE = (DecodeError, UnicodeError, RecursionError)
+"""What msgspec raises for bytes that are not the message that was expected."""
 
 Payload = TypeVar("Payload")
 
@@ -27,10 +31,20 @@ class Call(Struct, Generic[Payload], array_like=True, gc=False, tag=1):
     payload: Payload
 
 
+class _Problem(Struct):
+    status: HTTPStatus
+    code: str
+    detail: str
+
+
 class Answer(Struct, array_like=True, gc=False):
     id: int
     value: Raw
     problem: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.problem:
+            convert(self.problem, _Problem)
 
 
 encode = msgpack.Encoder().encode

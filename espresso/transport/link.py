@@ -18,7 +18,7 @@ from espresso.dialling import why_unanswered
 from espresso.model import limits
 from espresso.model.backoff import backoff
 from espresso.model.errors import EspressoError, NotReady
-from espresso.transport.frames import MOST_FRAME_BYTES, Answer, Call, Note, Outbox
+from espresso.transport.frames import MOST_FRAME_BYTES, UNREADABLE, Answer, Call, Note, Outbox
 
 _BEAT_SECONDS = 0.25
 _SILENT_BEATS = 8
@@ -132,7 +132,11 @@ class Link:
             if message.type is not aiohttp.WSMsgType.BINARY:
                 break
             self._silent_beats = 0
-            for answer in _decode_answers(message.data):
+            try:
+                answers = _decode_answers(message.data)
+            except UNREADABLE as error:
+                raise ConnectionAbortedError(f"it sent a bad frame: {error!r:.200}") from error
+            for answer in answers:
                 waiting = self._calls.pop(answer.id, None)
                 if waiting is None or waiting.done():
                     continue

@@ -8,11 +8,19 @@ from typing import Any, Protocol
 
 import aiohttp
 from aiohttp import web
-from msgspec import DecodeError, Raw, msgpack
+from msgspec import Raw, msgpack
 
 from espresso.concurrency import Background
 from espresso.model.errors import EspressoError, Forbidden, OutcomeUnknown
-from espresso.transport.frames import MOST_FRAME_BYTES, Answer, Call, Note, Outbox, encode
+from espresso.transport.frames import (
+    MOST_FRAME_BYTES,
+    UNREADABLE,
+    Answer,
+    Call,
+    Note,
+    Outbox,
+    encode,
+)
 from espresso.transport.link import Link, Unreachable
 
 PATH = "/_peer"
@@ -124,7 +132,7 @@ class Peers:
                     break
                 try:
                     items = self._decode(message.data)
-                except (DecodeError, RecursionError) as error:
+                except UNREADABLE as error:
                     _log.warning("A bad frame from %.80r ends its link: %.200r", node, error)
                     break
                 # On a busy link no frame is empty, and notes get no answer to show a sign of life.

@@ -84,9 +84,9 @@ async def test_a_link_too_busy_for_an_empty_frame_still_hears_that_the_node_is_a
             assert await link.receive_bytes(timeout=10) == encode([])
 
 
-async def serve(stack, handler):
+async def serve(stack, handler, path="/"):
     app = web.Application()
-    app.router.add_get("/", handler)
+    app.router.add_get(path, handler)
     runner, port = web.AppRunner(app), reserve_ports(stack)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)

@@ -7,14 +7,16 @@ from hypothesis import strategies as st
 from msgspec import msgpack
 
 from espresso.cluster import requests
+from espresso.model.entries import Change, Entry
 from espresso.model.keys import encode_key
 from espresso.model.partitions import Position
 from espresso.query import Query
-from espresso.transport.frames import Answer, Call, Outbox
+from espresso.replication.messages import Append, Replaced, Reply, Superseded
+from espresso.transport.frames import Answer, Call, Note, Outbox
 from espresso.writes import Idempotency, Operation, WriteBatch
 from tests.fuzzing.mutations import RANDOM, damaged, examples, hostile
 from tests.fuzzing.target import opened
-from tests.fuzzing.test_links import plain
+from tests.fuzzing.test_links import plain, row_of
 
 _LAST = Call(2**40, requests.Report())
 
@@ -83,6 +85,27 @@ def test_a_hostile_call_is_answered_or_ends_only_its_link(target, random):
 def test_a_damaged_frame_ends_only_its_link(target, random):
     for call in valid_calls(target) * 4:
         target.run(exchange(target, damaged(msgpack.encode([call]), random)))
+    target.require_well()
+
+
+@examples(2)
+@given(random=RANDOM)
+def test_a_spoilt_message_between_replicas_ends_only_its_link(target, random):
+    """Of another history: a replica has to believe what is said of its own."""
+    entry = Entry(2, 1, 3, 4, "east", (Change(row_of(1), row_of(2)),))
+    header = 7, 1, 1, 0.5
+    database = valid_calls(target)[0].payload.database
+    appended, reply = Append(*header, 1, 1, [entry]), Reply(*header, 9, True, 2)
+    for message in [appended, appended, reply, Superseded(7, 2), Replaced(7, 1)] * 4:
+        frame = [Note(requests.Replicate(database, 0, message))]
+        target.run(exchange(target, damaged(msgpack.encode(frame), random)))
+        target.run(exchange(target, msgpack.encode(hostile(plain(frame), random))))
+    target.require_well()
+
+
+def test_a_name_that_is_not_utf_8_ends_only_its_link(target):
+    frame = msgpack.encode([Call(1, requests.AwaitToken("name", None))])
+    target.run(exchange(target, frame.replace(b"name", b"nam\xff")))
     target.require_well()
 
 
