@@ -22,6 +22,7 @@ from espresso.model.errors import (
     NotFound,
     NotReady,
     OutcomeUnknown,
+    Unavailable,
 )
 from espresso.model.partitions import Member, PartitionRecord, new_history
 
@@ -48,7 +49,12 @@ class Operations:
         else:
             heir = to or self._heir(record, in_sync, database.record.placement[partition])
             await self._hand_over(database, partition, heir, in_sync)
-        await self._gateway.heads(database, [partition])
+        try:
+            await self._gateway.heads(database, [partition])
+        except Unavailable as error:
+            raise OutcomeUnknown(
+                f"The master was changed, but does not serve yet. {error}"
+            ) from error
         return self._record(database, partition)
 
     async def drain(self, node: str, draining: bool) -> dict[str, list[int]]:

@@ -160,11 +160,13 @@ class Cluster:
 
     # The network
 
+    def path(self, caller, called):
+        return self._gates[called.name].paths[caller.name]
+
     def paths(self, node):
         """The proxies between this node and the others, both ways."""
-        others = self.nodes.keys() - {node.name}
-        inward = [self._gates[node.name].paths[other] for other in others]
-        return inward + [self._gates[other].paths[node.name] for other in others]
+        others = [other for other in self if other is not node]
+        return [self.path(other, node) for other in others] + [self.path(node, o) for o in others]
 
     def isolate(self, node, *, silently=False):
         """Cuts a node from its peers. Clients and the coordinator still reach it."""
