@@ -1,4 +1,6 @@
-"""Backups are named by a wall clock, which may have been far ahead for a while."""
+"""Backups are named by a wall clock, which may have been far off for a while."""
+
+from datetime import UTC, datetime
 
 from tests.backups.helpers import restore, take_snapshot, until
 from tests.support.servers import Http, SkewedServer
@@ -43,3 +45,20 @@ async def test_the_newest_is_the_last_one_taken(tmp_path):
             assert await snapshots(http, db, after=early["id"]) == [late]
             assert await snapshots(http, db, after=late["id"]) == []
             assert (await http.get("/copy/messages/bob/1")).status == 200
+
+
+async def test_a_slow_clock_does_not_pass_a_later_backup_off_as_one_from_before(tmp_path):
+    with SkewedServer(tmp_path, "east") as node:
+        async with Http(node.url) as http:
+            db = await http.create_database(partitions=1)
+            assert (await http.put(f"/{db}/messages/bob/1", {})).status == 201
+            await take_snapshot(http, db)
+            before = datetime.now(UTC).isoformat()
+            assert (await http.delete(f"/{db}/messages/bob/1")).status == 204
+            node.skew(-3600)
+            await take_snapshot(http, db)
+
+            await restore(http, db, "older", before=before)
+            await restore(http, db, "newest")
+            assert (await http.get("/older/messages/bob/1")).status == 200
+            assert (await http.get("/newest/messages/bob/1")).status == 404

@@ -1,14 +1,17 @@
 """`espresso restore`, into the same cluster."""
 
+import asyncio
 import json
 import shutil
+import sys
 from datetime import UTC, datetime
+from pathlib import Path
 
 from espresso import Client
 from tests.api.helpers import cursor_now, message_with, refused
-from tests.backups.helpers import Copy, restore, table_of, take_snapshot
+from tests.backups.helpers import Copy, restore, table_of, take_snapshot, until
 from tests.cluster.helpers import fill, path, write
-from tests.support.servers import MESSAGE
+from tests.support.servers import MESSAGE, Http, Server
 
 
 async def test_a_restore_has_the_schemas_indexes_and_documents(espresso, http, db):
@@ -87,3 +90,18 @@ async def test_a_cursor_from_before_a_restore_is_refused(http, db):
     refused(await http.post(f"/{db}/_changes", {"since": consumer.cursor}), 410, "history_changed")
     assert not await consumer.read(http, bootstrap=True)
     assert sorted(id for _, id in consumer.table) == [0, 1, 2, *range(10, 20)]
+
+
+async def test_a_restore_whose_database_is_deleted_meanwhile_is_no_success(tmp_path):
+    launcher = [sys.executable, Path(__file__).with_name("never_loading.py")]
+    with Server(tmp_path / "data", "--allow-schema-delete", prefix=launcher) as node:
+        async with Http(node.url) as http:
+            db = await http.create_database(partitions=1)
+            await take_snapshot(http, db)
+            restoring = asyncio.create_task(http.post("/_restore", {"database": db, "as": "copy"}))
+
+            async def is_deleted():
+                return (await http.delete("/_schemas/copy")).status == 204
+
+            await until(is_deleted)
+            refused(await restoring, 404, "database_not_found")
