@@ -22,7 +22,7 @@ from espresso.model.errors import (
     PartitionUnavailable,
     Unavailable,
 )
-from espresso.router import parsing
+from espresso.router import bodies, parsing
 from espresso.router.access import needs
 from espresso.schema import Schema
 from espresso.writes import RowOperation, Source, WriteBatch
@@ -142,7 +142,7 @@ async def _message(
     request: web.Request, kind: type[protocol.Message]
 ) -> tuple[str, protocol.Message]:
     parsing.parameters(request)
-    body = await parsing.body(request, protocol.MOST_BYTES, "A link's message")
+    body = await bodies.read(request, protocol.MOST_BYTES, "A link's message")
     return parsing.segments(request)[0], protocol.unpack(body, kind)
 
 

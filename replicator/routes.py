@@ -19,7 +19,7 @@ from espresso.coordination import Delete, StepFailed
 from espresso.model import limits
 from espresso.model.errors import BadRequest, EspressoError, NotFound
 from espresso.model.names import require_base_url, require_name
-from espresso.router import parsing
+from espresso.router import bodies, parsing
 from espresso.router.access import needs
 from espresso.router.responses import answer
 from replicator.greeting import inbound_name
@@ -75,7 +75,7 @@ class Links:
     async def put(self, request: web.Request) -> web.Response:
         parsing.parameters(request)
         name = require_name(parsing.segments(request)[1], "link")
-        given = parsing.json_object(await parsing.body(request, limits.MIB, "A link"), _Settings)
+        given = bodies.json_object(await bodies.read(request, limits.MIB, "A link"), _Settings)
         for database in set(given.databases or ()) - {records.EVERY_DATABASE}:
             await self._definitions.mark_linked(database)
         new = LinkRecord(secrets.token_hex(8), (), (records.EVERY_DATABASE,))

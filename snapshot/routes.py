@@ -17,7 +17,7 @@ from espresso.cluster.records import BackupRound
 from espresso.cluster.restoring import Restorer
 from espresso.model import limits
 from espresso.model.errors import BackupDamaged, NotFound, Unavailable
-from espresso.router import parsing
+from espresso.router import bodies, parsing
 from espresso.router.access import needs
 from espresso.router.responses import answer
 from espresso.storage import archive
@@ -109,7 +109,7 @@ class Snapshots:
 
     async def restore(self, request: web.Request) -> web.Response:
         parsing.parameters(request)
-        asked = parsing.json_object(await parsing.body(request, 8 * limits.KIB, "This"), _Restore)
+        asked = bodies.json_object(await bodies.read(request, 8 * limits.KIB, "This"), _Restore)
         chosen = await self._restorer.restore(
             asked.database, asked.name, asked.before, asked.url, asked.replicas
         )

@@ -22,7 +22,7 @@ from espresso.coordination import Stored
 from espresso.model import limits
 from espresso.model.errors import Conflict, InvalidCursor, NotFound, PartitionsMoved
 from espresso.model.names import require_name
-from espresso.router import parsing
+from espresso.router import bodies, parsing
 from espresso.router.access import needs
 from espresso.router.metrics import Samples, gauge
 from espresso.router.responses import answer
@@ -105,8 +105,8 @@ class Groups:
     @needs("read")
     async def put(self, request: web.Request) -> web.Response:
         database, name, checkpoints = await self._locate(request)
-        body = await parsing.body(request, limits.MIB, "A checkpoint")
-        cursor = Cursor.decode(parsing.json_object(body, _Stored).cursor)
+        body = await bodies.read(request, limits.MIB, "A checkpoint")
+        cursor = Cursor.decode(bodies.json_object(body, _Stored).cursor)
         if cursor.database != database.id:
             raise history_changed(database, min(cursor.places, default=0))
         # A member that stands by has no partitions, but any other cursor would create the group.

@@ -8,7 +8,7 @@ from msgspec import Struct
 from espresso.cluster.database import Database
 from espresso.model import limits
 from espresso.model.errors import BadRequest
-from espresso.router import parsing
+from espresso.router import bodies, parsing
 
 
 class Options(Struct, forbid_unknown_fields=True):
@@ -35,8 +35,8 @@ class Options(Struct, forbid_unknown_fields=True):
 async def read_options(request: web.Request) -> Options:
     if request.method == hdrs.METH_POST:
         parsing.parameters(request)
-        body = await parsing.body(request, limits.MIB, "A stream's options")
-        options = parsing.json_object(body or b"{}", Options)
+        body = await bodies.read(request, limits.MIB, "A stream's options")
+        options = bodies.json_object(body or b"{}", Options)
     else:
         options = _from_query(parsing.parameters(request, Options.__struct_fields__))
     if options.tables is not None:

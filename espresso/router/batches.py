@@ -23,7 +23,7 @@ from espresso.model.errors import (
 )
 from espresso.model.keys import Key, encode_key, partition_of
 from espresso.model.versions import etag_of
-from espresso.router import parsing
+from espresso.router import bodies, parsing
 from espresso.router.access import needs
 from espresso.router.budget import SHARE
 from espresso.router.rendering import LARGE_ROW_BYTES, able_to_read, listed
@@ -130,8 +130,8 @@ class Batches:
     @needs("read")
     async def get(self, request: web.Request) -> web.Response:
         eventual = parsing.is_eventual(parsing.parameters(request, ("consistency",)))
-        body = await parsing.body(request, limits.BULK_BYTES, "A multi-get")
-        given = parsing.json_object(body, _Keys).keys
+        body = await bodies.read(request, limits.BULK_BYTES, "A multi-get")
+        given = bodies.json_object(body, _Keys).keys
         _require_at_most(given, limits.BULK_OPERATIONS, "A multi-get", "keys")
         database, version = await self._database(request, given), parsing.schema_version(request)
         results: dict[int, dict[str, Any]] = {}
@@ -207,8 +207,8 @@ async def _operations(
 ) -> tuple[bytes, list[_Operation]]:
     parsing.parameters(request)
     parsing.refuse_conditions(request, "Give each operation its own if_match or if_none_match.")
-    body = await parsing.body(request, most_bytes, what)
-    operations = parsing.json_object(body, _Operations).operations
+    body = await bodies.read(request, most_bytes, what)
+    operations = bodies.json_object(body, _Operations).operations
     _require_at_most(operations, most, what, "operations")
     return body, operations
 

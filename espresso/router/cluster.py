@@ -14,7 +14,7 @@ from espresso.cluster.records import EVERY_DATABASE
 from espresso.cluster.requests import Report, Status
 from espresso.model import limits
 from espresso.model.errors import Unavailable
-from espresso.router import parsing
+from espresso.router import bodies, parsing
 from espresso.router.access import GRANT, needs
 from espresso.router.responses import answer
 
@@ -170,4 +170,4 @@ class Cluster:
 
 async def _command(request: web.Request, shape: type[Command]) -> Command:
     parsing.parameters(request)
-    return parsing.json_object(await parsing.body(request, limits.KIB, "This request"), shape)
+    return bodies.json_object(await bodies.read(request, limits.KIB, "This request"), shape)

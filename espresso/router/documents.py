@@ -16,7 +16,7 @@ from espresso.model import limits
 from espresso.model.errors import EspressoError, InvalidDocument, MethodNotAllowed
 from espresso.model.keys import Key, encode_key, partition_of
 from espresso.model.versions import etag_of
-from espresso.router import parsing
+from espresso.router import bodies, parsing
 from espresso.router.access import needs
 from espresso.router.budget import SHARE
 from espresso.router.lists import list_documents
@@ -89,7 +89,7 @@ class Documents:
             return _needs_whole_key(request.method, table, missing)
         conditions, version = parsing.conditions(request), parsing.schema_version(request)
         table.schemas.schema(version)
-        body = await parsing.body(request, limits.DOCUMENT_BYTES, "A document")
+        body = await bodies.read(request, limits.DOCUMENT_BYTES, "A document")
         is_avro = request.headers.get(hdrs.CONTENT_TYPE, "").lower().startswith("avro/binary")
         idempotency = parsing.idempotency(request, body, table.id, is_avro)
         if creates:

@@ -12,7 +12,7 @@ from espresso.cluster.requests import IndexProgress, IndexReport
 from espresso.cluster.tables import TableSettings
 from espresso.model import limits
 from espresso.model.errors import Forbidden
-from espresso.router import parsing
+from espresso.router import bodies, parsing
 from espresso.router.access import needs
 from espresso.router.responses import answer
 
@@ -83,8 +83,8 @@ class Schemas:
         parsing.parameters(request)
         parsing.refuse_conditions(request, _NO_ETAG)
         _, name = parsing.segments(request)
-        body = await parsing.body(request, _BODY_BYTES, "A database's definition")
-        settings = parsing.json_object(body or b"{}", DatabaseSettings)
+        body = await bodies.read(request, _BODY_BYTES, "A database's definition")
+        settings = bodies.json_object(body or b"{}", DatabaseSettings)
         database, is_new = await self._definitions.put_database(name, settings)
         return answer(_database(database), 201 if is_new else 200)
 
@@ -93,8 +93,8 @@ class Schemas:
         parsing.refuse_conditions(request, _NO_ETAG)
         force, dry_run = parsing.flag(given, "force"), parsing.flag(given, "dry_run")
         _, database, name = parsing.segments(request)
-        body = await parsing.body(request, _BODY_BYTES, "A table's definition")
-        settings = parsing.json_object(body, TableSettings)
+        body = await bodies.read(request, _BODY_BYTES, "A table's definition")
+        settings = bodies.json_object(body, TableSettings)
         outcome = await self._definitions.put_table(
             database, name, settings, force=force, dry_run=dry_run
         )

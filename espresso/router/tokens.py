@@ -10,7 +10,7 @@ from espresso.cluster.records import Role
 from espresso.cluster.tokens import create_token, revoke_token
 from espresso.model import limits
 from espresso.model.errors import Conflict
-from espresso.router import parsing
+from espresso.router import bodies, parsing
 from espresso.router.access import GRANT, Access, needs
 from espresso.router.responses import answer
 
@@ -55,7 +55,7 @@ class Tokens:
     async def create(self, request: web.Request) -> web.Response:
         parsing.parameters(request)
         name = parsing.segments(request)[1]
-        scope = parsing.json_object(await parsing.body(request, limits.KIB, "A scope"), _Scope)
+        scope = bodies.json_object(await bodies.read(request, limits.KIB, "A scope"), _Scope)
         if self._access.is_open:
             # Else anyone on the machine could mint one now, and use it once the cluster is locked.
             raise Conflict("This server has no admin secret, so no tokens. Start it with --token.")
