@@ -59,6 +59,8 @@ class HostedDatabase:
     def reconcile(self, database: Database) -> None:
         is_revised, self._revision = database.revision != self._revision, database.revision
         self.shelf.keeps_tombstones = bool(database.record.datacenters)
+        while self.shelf.to_discard:
+            self._discard_older_copy(database, self.shelf.to_discard.pop())
         for partition in range(database.partitions):
             record = self._resources.view.partitions.get((database.id, partition))
             hosted = self.replicas.get(partition)
@@ -150,6 +152,15 @@ class HostedDatabase:
         _log.info("Discarding the replica of partition %d", hosted.partition)
         self.replicas.pop(hosted.partition).close()
         self._sweep_later(hosted.id)
+
+    def _discard_older_copy(self, database: Database, hosted: HostedReplica) -> None:
+        if not hosted.is_closed:
+            _log.warning(
+                "Partition %d of '%s' is an older copy here, so it is filled anew from the others",
+                hosted.partition,
+                database.name,
+            )
+            self._discard(hosted)
 
     def _sweep_later(self, replica: int) -> None:
         def discarded() -> None:

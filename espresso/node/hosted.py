@@ -13,12 +13,13 @@ from espresso.cluster.requests import Replicate
 from espresso.concurrency import Background, Signal
 from espresso.model import limits
 from espresso.model.entries import Entry, Row
+from espresso.model.errors import SetupError
 from espresso.model.partitions import Member, PartitionRecord
 from espresso.node.batching import Applies, Flushes
 from espresso.node.forgetting import Forgetting
 from espresso.node.indexing import ReplicaIndexes
 from espresso.node.resources import Resources
-from espresso.replication import Log, LogWrite, Message, Replica, Wanted
+from espresso.replication import Forked, Log, LogWrite, Message, Replica, Wanted
 from espresso.storage import Store, StoredReplica, steps
 
 _FETCH_BYTES = 1 * limits.MIB
@@ -37,6 +38,7 @@ class Shelf:
     committed: Signal = field(default_factory=Signal)
     to_reload: set[int] = field(default_factory=set)
     """Partitions whose replicas are too far behind for the master's log."""
+    to_discard: set["HostedReplica"] = field(default_factory=set)
     keeps_tombstones: bool = False
     needs_indexing: Signal = field(default_factory=Signal)
     flushes: Flushes = field(default_factory=Flushes)
@@ -84,7 +86,7 @@ class HostedReplica:
                 event(*arguments, monotonic())
             except Exception as error:
                 self.close()
-                self.resources.fail(error)
+                self.resources.fail(self._forked() if isinstance(error, Forked) else error)
 
     def close(self) -> None:
         self.is_closed = True
@@ -179,6 +181,10 @@ class HostedReplica:
             self.shelf.to_reload.add(self.partition)
             self.resources.view.changed.fire()
 
+    def discard(self) -> None:
+        self.shelf.to_discard.add(self)
+        self.resources.view.changed.fire()
+
     def propose(self, record: PartitionRecord) -> None:
         self.resources.updates.propose(self.shelf.database, self.partition, record)
 
@@ -203,6 +209,17 @@ class HostedReplica:
             self.apply()
         else:
             shelf.applies.add(self)
+
+    def _forked(self) -> SetupError:
+        database = self.resources.view.databases.get(self.shelf.database)
+        name = database.name if database else self.shelf.database
+        return SetupError(
+            f"Partition {self.partition} of '{name}' has acknowledged writes here that its master "
+            "lacks: a node has gone on from an older copy of its folder. To keep the master's "
+            "writes, start this node with an empty folder. To keep these, stop the partition's "
+            "other nodes, start this one and run `espresso failover "
+            f"{name} {self.partition} --to {self.resources.peers.name} --accept-data-loss`."
+        )
 
     def _on_alarm(self) -> None:
         self._alarm = None

@@ -6,6 +6,6 @@ from espresso.replication.log import Log
 from espresso.replication.master import Master
 from espresso.replication.membership import Wanted
 from espresso.replication.messages import Message
-from espresso.replication.replica import Replica
+from espresso.replication.replica import Forked, Replica
 
-__all__ = ["Effects", "Log", "LogWrite", "Master", "Message", "Replica", "Wanted"]
+__all__ = ["Effects", "Forked", "Log", "LogWrite", "Master", "Message", "Replica", "Wanted"]

@@ -32,6 +32,9 @@ class Effects(Protocol):
     def reload(self) -> None:
         """Asks that this replica be replaced by a new one, restored from a backup."""
 
+    def discard(self) -> None:
+        """Asks that this replica, which lacks committed entries, be replaced by an empty one."""
+
     def propose(self, record: PartitionRecord) -> None:
         """Tries a compare-and-set from the version before. Only `on_record` tells the outcome."""
 

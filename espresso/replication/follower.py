@@ -110,7 +110,8 @@ class Follower:
         self._fetching = False
         if self._closed:
             return
-        if entries and entries[0].previous == self._sent:
+        # An entry that starts below the slave's place shows it that the two logs have forked.
+        if entries and entries[0].previous <= self._sent:
             self._send(entries, now)
         else:
             self.feed(now)

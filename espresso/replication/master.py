@@ -104,6 +104,14 @@ class Master:
         self._ask_for_lease(now)
         self._wait(self._reads, self._marker.scn, now, done)
 
+    def has_skipped(self, scn: int) -> bool:
+        """Whether a slave's SCN shows this log to lack committed entries, while that can be mended.
+
+        Only an older copy of a replica's data does. A master serves nothing before its marker.
+        """
+        marker = self._marker
+        return self._log.committed < marker.scn and marker.previous < scn < marker.scn
+
     def needed_by_slaves(self, now: float) -> list[int]:
         """For each slave that is answering, the SCN after which it still needs the log."""
         return [

@@ -8,13 +8,17 @@ from collections.abc import Container
 from functools import partial
 
 from espresso.model.partitions import Member, PartitionRecord
-from espresso.model.scn import generation_of
+from espresso.model.scn import describe_scn, generation_of
 from espresso.replication import timing
 from espresso.replication.effects import Effects
-from espresso.replication.log import Log
+from espresso.replication.log import BrokenInvariant, Log
 from espresso.replication.master import Master
 from espresso.replication.membership import Membership, Wanted
 from espresso.replication.messages import Append, Message, Replaced, Reply, Superseded
+
+
+class Forked(BrokenInvariant):
+    """This replica and its master have each committed entries that the other lacks."""
 
 
 class Replica:
@@ -39,6 +43,7 @@ class Replica:
         # The process before this one may have granted a lease just before it ended.
         self._accepted_at = now
         self._started_in = record.generation
+        self._is_older_copy = False
 
     @property
     def record(self) -> PartitionRecord:
@@ -64,7 +69,12 @@ class Replica:
             and self.master
             and message.generation == self.master.generation
         ):
-            self.master.on_reply(node, message, now)
+            if self.master.has_skipped(message.scn):
+                self._is_older_copy = True
+                self.stop()
+                self._effects.discard()
+            else:
+                self.master.on_reply(node, message, now)
         elif isinstance(message, Replaced):
             self.on_peer_changed(node, now)
 
@@ -106,6 +116,8 @@ class Replica:
             self.stop()
 
     def _seek_mastership(self, now: float) -> None:
+        if self._is_older_copy:
+            return
         record, membership = self.record, self._membership
         if record.generation == 0:
             if membership.wanted.nodes[0] == self.me.node:
@@ -157,6 +169,10 @@ class Replica:
         for entry in append.entries:
             # A late or repeated append must not cut off entries that were acknowledged since.
             if not log.holds(entry.scn):
+                if entry.previous < log.committed:
+                    if append.committed >= entry.scn:
+                        raise Forked(f"the master went on from {describe_scn(entry.previous)}")
+                    break  # The reply shows the master what it lacks.
                 log.truncate_after(entry.previous)
                 log.append(entry)
             matched = entry.scn

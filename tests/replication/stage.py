@@ -217,6 +217,7 @@ class Host:
         disk, wanted = self.disk, self._stage.wanted
         self._down, self._syncs, self._fetches = set(), [], []
         self._will_flush, self.alarm_at = False, None
+        self.is_discarded = False
         self.log = Log(self, disk.generation, disk.applied, disk.time, disk.entries(disk.applied))
         self.replica = Replica(self.me, record, wanted, self.log, self, self._down, self.now)
         self.replica.on_record(record, wanted, self.now)
@@ -236,6 +237,9 @@ class Host:
 
     def fetch(self, after, through, found):
         self._fetches.append((found, self.disk.entries(after, through)))
+
+    def discard(self):
+        self.is_discarded = True
 
     def propose(self, record):
         self._stage.proposals.append(record)

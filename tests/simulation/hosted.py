@@ -3,6 +3,7 @@
 from espresso.model.partitions import Member
 from espresso.replication import Log, Replica
 from tests.simulation import retention
+from tests.simulation.checkers import Violation
 
 _APPLY_SECONDS = 0.05
 _SOON_SECONDS = 0.00005
@@ -60,6 +61,11 @@ class HostedReplica:
     def reload(self):
         retention.require_out_of_sync(self.world, self)
         self._after(_SOON_SECONDS, self.process, self._tell, self.process.reload, self.partition)
+
+    def discard(self):
+        # No simulated disk ever goes back.
+        detail = f"p{self.partition}: master {self.process.name} lacks a committed entry"
+        raise Violation("durable", detail)
 
     def propose(self, record):
         self.world.coordinator.propose(self.process, self.partition, record)

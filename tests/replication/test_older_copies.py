@@ -1,0 +1,76 @@
+"""A replica whose disk has gone back in time, though the record names it as in sync."""
+
+from copy import deepcopy
+
+import pytest
+
+from espresso.replication import Forked
+from tests.replication.stage import Stage
+
+
+def go_back(stage, host):
+    """Every host is stopped, and this one has lost the write "newer"."""
+    a, *_ = stage
+    a.put("older")
+    older = deepcopy(host.disk)
+    assert a.put("newer").outcome is True
+    stage.wait(1)
+    stage.holds_proposals = True
+    for each in stage:
+        each.kill()
+    stage.proposals.clear()
+    stage.holds_proposals = False
+    host.disk = older
+
+
+def test_a_master_gives_up_its_copy_before_it_serves_anything():
+    a, b, c = stage = Stage("ABC", min_in_sync=2)
+    go_back(stage, a)
+    a.start()
+    stage.wait(1)
+    read = a.read()
+    b.start()
+    stage.wait(1)
+    assert (a.is_discarded, a.master, read.outcome) == (True, None, False)
+
+    a.replace()
+    stage.fail_over_to(b)
+    c.start()
+    stage.wait(1)
+    assert stage.in_sync == "ABC"
+    assert [host.value for host in stage] == ["newer"] * 3
+
+
+def test_a_slave_catches_up():
+    a, b = stage = Stage("AB", min_in_sync=2)
+    go_back(stage, b)
+    b.start()
+    a.start()
+    stage.wait(1)
+    assert (b.is_discarded, b.value) == (False, "newer")
+
+
+def test_a_slave_that_is_promoted_before_it_has_caught_up_gives_up_its_copy():
+    a, b = stage = Stage("AB", min_in_sync=2)
+    go_back(stage, b)
+    b.start()
+    stage.fail_over_to(b)
+    a.start()
+    stage.wait(1)
+    assert (b.is_discarded, a.value) == (True, "newer")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_neither_copy_is_given_up_once_the_master_has_gone_on_alone(restarts):
+    a, b = stage = Stage("AB")
+    go_back(stage, a)
+    a.start()
+    stage.wait(1)
+    assert a.put("other").outcome is True
+    if restarts:
+        a.restart()
+        stage.wait(1)
+
+    with pytest.raises(Forked):
+        b.start()
+    assert (a.is_discarded, a.value, b.value) == (False, "other", "newer")
