@@ -78,13 +78,17 @@ class Backups:
         return [backup for backup in self.state.announced if goes_on_from(backup, oldest)]
 
     def is_due(self) -> bool:
+        if (self._database.id, self._partition) not in self._view.partitions:
+            return False
+        return bool(self.demand()) or self.is_missing_from(self._view.rounds.get(self._database.id))
+
+    def demand(self) -> Position | None:
+        """The place that a backup has been asked to reach, if none does yet."""
         record = self._view.partitions.get((self._database.id, self._partition))
         wanted = self.state.wanted
-        if record is None:
-            return False
-        if wanted and wanted.history == record.history and not self.usable(wanted):
-            return True
-        return self.is_missing_from(self._view.rounds.get(self._database.id))
+        if record and wanted and wanted.history == record.history and not self.usable(wanted):
+            return wanted
+        return None
 
     def is_missing_from(self, round: BackupRound | None) -> bool:
         return bool(round and round.id and all(b.round != round.id for b in self.state.announced))

@@ -150,10 +150,13 @@ class Gateway:
             finally:
                 self._held_reads -= 1
 
-    async def heads(self, database: Database, partitions: Sequence[int]) -> dict[int, Head]:
-        shares = await self.scatter(
-            database, partitions, lambda share: Heads(database.id, database.revision, share)
-        )
+    async def heads(
+        self, database: Database, partitions: Sequence[int], *, needs_lease: bool = True
+    ) -> dict[int, Head]:
+        def request(share: list[int]) -> Heads:
+            return Heads(database.id, database.revision, share, needs_lease)
+
+        shares = await self.scatter(database, partitions, request)
         return {partition: head for share in shares for partition, head in share.items()}
 
     async def read_log(self, database: Database, partition: int, after: Position) -> list[Entry]:

@@ -24,11 +24,11 @@ class Holds:
         self._holder = random_id()
         self._renewed_at = time.monotonic()
 
-    async def keep(self, scns: Mapping[int, int]) -> dict[int, Head]:
+    async def keep(self, scns: Mapping[int, int], *, needs_lease: bool = True) -> dict[int, Head]:
         """Holds each log after an SCN, as far as it is left. The heads say how far that is."""
         self.scns.update(scns)
         await self._send(scns)
-        return await self._gateway.heads(self._database, list(scns))
+        return await self._gateway.heads(self._database, list(scns), needs_lease=needs_lease)
 
     async def renew_if_due(self) -> None:
         if time.monotonic() - self._renewed_at >= _RENEW_SECONDS:

@@ -25,6 +25,7 @@ from espresso.model.errors import (
     Unavailable,
 )
 from espresso.model.partitions import Member, PartitionRecord, new_history
+from espresso.transport import ConnectionLost
 
 _VERIFY_ATTEMPTS = 5
 
@@ -53,7 +54,7 @@ class Operations:
             await self._gateway.heads(database, [partition])
         except Unavailable as error:
             raise OutcomeUnknown(
-                f"The master was changed, but does not serve yet. {error}"
+                f"The master is the one asked for, but does not serve yet. {error}"
             ) from error
         return self._record(database, partition)
 
@@ -62,6 +63,8 @@ class Operations:
         self._node(node)
         try:
             kept: dict[str, list[int]] = await self._gateway.call(node, Drain(draining))
+        except ConnectionLost:
+            raise OutcomeUnknown(f"'{node}' gave no answer. See `espresso status`.") from None
         except NotReady:
             raise Conflict(f"The node '{node}' is not running, so it has no masters.") from None
         return kept

@@ -131,6 +131,8 @@ class Heads(DatabaseRequest, frozen=True):
 
     reply: ClassVar[Any] = dict[int, Head]
     partitions: list[int]
+    needs_lease: bool = True
+    """Without one, a master answers though it cannot commit, and may be out of date."""
 
 
 class ReadLog(DatabaseRequest, frozen=True):

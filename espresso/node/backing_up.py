@@ -47,6 +47,8 @@ def _is_due_here(database: Database, hosted: HostedReplica) -> bool:
     view, peers, record = hosted.resources.view, hosted.resources.peers, hosted.replica.record
     if not Backups(view, database, hosted.partition).is_due():
         return False
+    if hosted.replica.master and hosted.replica.master.is_stuck:
+        return True  # The slaves that the record names may be lost, and waiting for this backup.
     able = [m for m in record.in_sync if m.node in view.live and m.node not in peers.down]
     return min(able, key=lambda m: m == record.master, default=None) == hosted.replica.me
 
@@ -72,11 +74,15 @@ async def _take(
 ) -> None:
     resources, view = hosted.resources, gateway.view
     round = view.rounds.get(database.id)
-    is_on_demand = not backups.is_missing_from(round)
-    # The image must hold every write that was answered before it was asked for.
-    head = (await gateway.heads(database, [hosted.partition]))[hosted.partition]
+    demand, is_missing = backups.demand(), backups.is_missing_from(round)
+    if demand:
+        # It goes before a round, which needs a partition that serves.
+        least = max(demand.scn, hosted.log.committed)
+    else:
+        # The image must hold every write that was answered before the round began.
+        least = (await gateway.heads(database, [hosted.partition]))[hosted.partition].scn
     deadline = time.monotonic() + limits.HOLD_SECONDS
-    while hosted.log.applied < head.scn:
+    while hosted.log.applied < least:
         if hosted.is_closed or time.monotonic() >= deadline:
             raise NotReady("is behind its master")
         hosted.apply()
@@ -96,5 +102,6 @@ async def _take(
             archive.store, resources.backups, backups.path(id), image, definition
         )
         await asyncio.to_thread(image.unlink)  # A large one would hold up the event loop.
-    backup = Backup(id, about.history, about.scn, round.id if round else "", database.revision)
-    await backups.announce(structs.replace(backup, is_on_demand=is_on_demand))
+    counts_for = round.id if round and not (demand and is_missing) else ""
+    backup = Backup(id, about.history, about.scn, counts_for, database.revision)
+    await backups.announce(structs.replace(backup, is_on_demand=bool(demand)))

@@ -66,7 +66,7 @@ class HostedDatabase:
             hosted = self.replicas.get(partition)
             if record and (is_revised or hosted is None or hosted.replica.record is not record):
                 self._reconcile(database, partition, record)
-        for partition in self.shelf.to_reload - self._loading.keys():
+        for partition in self.shelf.to_reload.keys() - self._loading.keys():
             self._start_loading(database, partition, is_seeded=False)
         if is_revised:
             self.needs_sweeping.fire()
@@ -172,7 +172,7 @@ class HostedDatabase:
     def _start_loading(self, database: Database, partition: int, *, is_seeded: bool) -> None:
         def ended(_: object) -> None:
             del self._loading[partition]
-            self.shelf.to_reload.discard(partition)
+            self.shelf.to_reload.pop(partition, None)
             self._resources.view.changed.fire()
 
         load = Load(self._resources, self.shelf.store, database, partition, next(self._ids))
@@ -181,13 +181,12 @@ class HostedDatabase:
 
     async def _load(self, load: Load, is_seeded: bool) -> None:
         """One attempt. If it fails, whatever called for it calls for another."""
-        stored, old = None, self.replicas.get(load.partition)
-        stuck_at = old.log.last if old else None
+        stored, old = None, None
         try:
             stored = await load.fill(is_seeded=is_seeded)
             old = self.replicas.get(load.partition)
             # It may have gone on after all, from a master with a longer log, and be in sync by now.
-            if old and (old.log.last != stuck_at or old.replica.is_in_sync()):
+            if old and old.log.last != self.shelf.to_reload.get(load.partition):
                 stored = None
         finally:
             if stored is None:

@@ -36,8 +36,8 @@ class Shelf:
     """The most that one replica may hold unapplied, give or take an entry."""
     unapplied: set["HostedReplica"] = field(default_factory=set)
     committed: Signal = field(default_factory=Signal)
-    to_reload: set[int] = field(default_factory=set)
-    """Partitions whose replicas are too far behind for the master's log."""
+    to_reload: dict[int, int] = field(default_factory=dict)
+    """By partition, the last SCN of a replica that is too far behind for the master's log."""
     to_discard: set["HostedReplica"] = field(default_factory=set)
     keeps_tombstones: bool = False
     needs_indexing: Signal = field(default_factory=Signal)
@@ -178,7 +178,7 @@ class HostedReplica:
 
     def reload(self) -> None:
         if self.partition not in self.shelf.to_reload:
-            self.shelf.to_reload.add(self.partition)
+            self.shelf.to_reload[self.partition] = self.log.last
             self.resources.view.changed.fire()
 
     def discard(self) -> None:
@@ -215,10 +215,11 @@ class HostedReplica:
         name = database.name if database else self.shelf.database
         return SetupError(
             f"Partition {self.partition} of '{name}' has acknowledged writes here that its master "
-            "lacks: a node has gone on from an older copy of its folder. To keep the master's "
-            "writes, start this node with an empty folder. To keep these, stop the partition's "
-            "other nodes, start this one and run `espresso failover "
-            f"{name} {self.partition} --to {self.resources.peers.name} --accept-data-loss`."
+            "lacks: a node has gone on from an older copy of its folder. To keep these writes and "
+            "lose any made since, stop that node, start this one, and run `espresso failover "
+            f"{name} {self.partition} --to {self.resources.peers.name} --accept-data-loss`, and "
+            "the same for each partition that then waits. To keep the master's instead, move this "
+            "node's whole folder aside; it may hold the only copy of other partitions."
         )
 
     def _on_alarm(self) -> None:

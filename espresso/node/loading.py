@@ -17,7 +17,7 @@ from espresso.concurrency import background
 from espresso.coordination import CoordinatorUnavailable
 from espresso.model.entries import ANSWERS
 from espresso.model.errors import BackupDamaged, DiskFull, EspressoError, Unavailable
-from espresso.model.partitions import Member, Position, random_id
+from espresso.model.partitions import Head, Member, Position, random_id
 from espresso.model.scn import make_scn
 from espresso.node.resources import Resources
 from espresso.storage import Store, StoredReplica, archive, images, steps
@@ -96,7 +96,7 @@ class Load:
     async def _from_backup(self) -> About:
         while True:
             backup, name = await self._usable_backup(), self._database.name
-            await self._holds.keep({self.partition: backup.scn})
+            await self._hold_after(backup.scn)
             _log.info("Restoring partition %d of '%s' from %s", self.partition, name, backup.id)
             try:
                 return await self._copy(self._resources.backups, self._backups.path(backup.id))
@@ -106,7 +106,7 @@ class Load:
     async def _usable_backup(self) -> Backup:
         """The newest that the master's log goes on from, asking for one if there is none."""
         while True:
-            head = (await self._holds.keep({self.partition: 0}))[self.partition]
+            head = await self._hold_after(0)
             oldest = Position(head.history, head.trimmed)
             if usable := self._backups.usable(oldest):
                 return usable[0]
@@ -114,6 +114,10 @@ class Load:
             if problem := self._backups.state.problem:
                 raise Unavailable(problem)
             await self._view.backups_changed.wait(1.0)
+
+    async def _hold_after(self, scn: int) -> Head:
+        # The master may be unable to get a lease until this very replica has joined it.
+        return (await self._holds.keep({self.partition: scn}, needs_lease=False))[self.partition]
 
     async def _copy(self, location: Location, backup: str, skip: int | None = None) -> About:
         """The image is checked whole before its first row is written."""

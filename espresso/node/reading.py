@@ -59,7 +59,11 @@ async def scan(database: HostedDatabase, definition: Database, request: Scan) ->
 
 async def heads(database: HostedDatabase, request: Heads) -> dict[int, Head]:
     replicas = [database.replica(partition) for partition in request.partitions]
-    await _confirm_masters(replicas)
+    if request.needs_lease:
+        await _confirm_masters(replicas)
+    else:
+        for hosted in replicas:
+            master_of(hosted)
     return {
         h.partition: Head(h.replica.history, h.log.committed, h.log.trimmed, h.horizon)
         for h in replicas

@@ -5,6 +5,7 @@ is committed, and no read is answered, without the word of all that it counts. T
 taken from that set, so it holds every committed entry and has waited out every lease.
 """
 
+import sys
 from collections.abc import Container
 from functools import partial
 from math import inf
@@ -109,8 +110,11 @@ class Master:
 
         Only an older copy of a replica's data does. A master serves nothing before its marker.
         """
-        marker = self._marker
-        return self._log.committed < marker.scn and marker.previous < scn < marker.scn
+        log = self._log
+        if log.committed >= self._marker.scn or scn >= self._marker.scn or log.holds(scn):
+            return False
+        # Anything but a marker may have been acknowledged while the copy went on alone.
+        return not any(entry.changes for entry in log.between(scn, log.last, sys.maxsize))
 
     def needed_by_slaves(self, now: float) -> list[int]:
         """For each slave that is answering, the SCN after which it still needs the log."""

@@ -44,6 +44,8 @@ class Replica:
         self._accepted_at = now
         self._started_in = record.generation
         self._is_older_copy = False
+        self._said_committed = 0
+        """By a master whose entries did not follow on this log."""
 
     @property
     def record(self) -> PartitionRecord:
@@ -108,6 +110,8 @@ class Replica:
         Being in sync then, this replica held every committed entry; and if none of its entries
         for the key is in doubt, its committed row is the latest anywhere.
         """
+        if self._is_older_copy or not self.log.holds(self._said_committed):
+            return False  # Its disk has gone back, whatever the record says.
         return self.me in confirmed.in_sync and self.log.is_settled(table, key)
 
     def _see(self, generation: int) -> None:
@@ -154,10 +158,11 @@ class Replica:
         elif log.holds(append.previous):
             answer = self._reply(append, True, max(self._accept(append), log.committed))
             self._accepted_at = now
-        elif append.is_oldest:
-            self._effects.reload()
-            return
         else:
+            self._said_committed = append.committed
+            if append.is_oldest:
+                self._effects.reload()
+                return
             answer = self._reply(append, False, log.committed)
         log.sync(now, partial(self._answer, node, answer))
         if isinstance(answer, Reply) and answer.accepted:

@@ -12,6 +12,8 @@ from tests.faults.site.datacenter import DATABASE, PARTITIONS, PORT
 from tests.faults.tables import partition_of
 
 FAULTS = {}
+ALONE = {"wipe-two-disks"}
+"""Beside another fault, these might destroy the last disk."""
 
 
 def fault(function):
@@ -127,6 +129,21 @@ async def wipe_disk(turn):
         node.hardware.wipe()
         await turn.lasting(node)
     return had_data
+
+
+@fault
+async def wipe_two_disks(turn):
+    """Leaves partitions with one disk, and a master that can commit nothing until it has two."""
+    nodes = turn.random.sample(turn.site.east.with_role("storage"), 2)
+    async with AsyncExitStack() as stack:
+        await asyncio.gather(*(stack.enter_async_context(node.down()) for node in nodes))
+        names, partitions = {node.name for node in nodes}, await turn.partitions()
+        if not partitions or any(names >= set(p["in_sync"]) for p in partitions):
+            return False
+        for node in nodes:
+            node.hardware.wipe()
+        await turn.lasting(*nodes)
+    return any(len(set(p["in_sync"]) - names) == 1 for p in partitions)
 
 
 @fault

@@ -10,7 +10,7 @@ from itertools import islice
 from random import Random
 
 from tests.faults.changes import CHANGES
-from tests.faults.faults import FAULTS
+from tests.faults.faults import ALONE, FAULTS
 from tests.faults.history import Fault
 from tests.faults.site.datacenter import DATABASE
 
@@ -32,7 +32,7 @@ def rounds(seed, kinds):
         deck = iter(random.sample(kinds, len(kinds)))
         while hand := list(islice(deck, random.randint(1, 4))):
             # Some last less than the 2 s that find a silent node, some more than a session's 4 s.
-            yield [
+            planned = [
                 Planned(
                     kind,
                     random.uniform(0, 1.5 * place),
@@ -41,6 +41,9 @@ def rounds(seed, kinds):
                 )
                 for place, kind in enumerate(hand)
             ]
+            yield from ([each] for each in planned if each.kind in ALONE)
+            if together := [each for each in planned if each.kind not in ALONE]:
+                yield together
 
 
 class Turn:
@@ -72,11 +75,11 @@ class Turn:
         return self.random.choice((datacenter or self.site.east).with_role(role))
 
     async def master(self, of=None):
-        partitions = await self._partitions()
+        partitions = await self.partitions()
         return self._among([p["master"] for p in partitions if of in (None, p["partition"])])
 
     async def slave(self):
-        partitions = await self._partitions()
+        partitions = await self.partitions()
         return self._among([n for p in partitions for n in p["in_sync"] if n != p["master"]])
 
     async def controller(self):
@@ -92,7 +95,7 @@ class Turn:
             return answer.json if answer.body else True
         return None
 
-    async def _partitions(self):
+    async def partitions(self):
         state = await self.site.east.state()
         return state["databases"].get(DATABASE, {}).get("partitions", []) if state else []
 

@@ -15,6 +15,7 @@ from tests.simulation.disk import StoredReplica
 
 TABLE, KEY = 1, b"key"
 _STEP_SECONDS = 0.001
+_MOST_STEPS = 100_000
 
 
 @dataclass
@@ -56,8 +57,10 @@ class Stage:
             self.settle()
 
     def settle(self):
-        while self._deliver() or self._land() or any(host.work() for host in self):
-            pass
+        for _ in range(_MOST_STEPS):
+            if not (self._deliver() or self._land() or any(host.work() for host in self)):
+                return
+        raise AssertionError("the replicas go round in a circle")
 
     def promote(self, host):
         assert host.me in self.record.in_sync

@@ -5,7 +5,7 @@ from copy import deepcopy
 import pytest
 
 from espresso.replication import Forked
-from tests.replication.stage import Stage
+from tests.replication.stage import KEY, TABLE, Stage
 
 
 def go_back(stage, host):
@@ -39,6 +39,46 @@ def test_a_master_gives_up_its_copy_before_it_serves_anything():
     stage.wait(1)
     assert stage.in_sync == "ABC"
     assert [host.value for host in stage] == ["newer"] * 3
+
+
+def test_a_master_that_has_been_started_twice_is_found_out_too():
+    a, b, _ = stage = Stage("ABC", min_in_sync=2)
+    go_back(stage, a)
+    for _ in range(2):
+        a.restart()
+        stage.wait(1)
+    b.start()
+    assert (a.is_discarded, b.value) == (True, "newer")
+
+
+def test_the_one_good_copy_of_three_prevails():
+    a, b, c = stage = Stage("ABC", min_in_sync=2)
+    older = deepcopy(b.disk)
+    go_back(stage, a)
+    b.disk = older
+    for host in (c, b, a):
+        host.start()
+    for stale, heir in [(a, b), (b, c)]:
+        stage.wait(1)
+        assert stale.is_discarded
+        stale.replace()
+        stage.fail_over_to(heir)
+    stage.wait(3)
+    assert [host.value for host in stage] == ["newer"] * 3
+    assert c.put("newest").outcome is True
+
+
+def test_a_slave_answers_no_read_once_it_has_heard_of_what_it_lacks():
+    a, b = stage = Stage("AB", min_in_sync=2)
+    go_back(stage, b)
+    b.start()
+    stage.hold(b, a)
+    a.start()
+    stage.wait(1)
+    assert not b.replica.may_read_as_slave(stage.record, TABLE, KEY)
+    stage.release()
+    stage.wait(1)
+    assert b.replica.may_read_as_slave(stage.record, TABLE, KEY)
 
 
 def test_a_slave_catches_up():

@@ -60,7 +60,8 @@ class HostedReplica:
 
     def reload(self):
         retention.require_out_of_sync(self.world, self)
-        self._after(_SOON_SECONDS, self.process, self._tell, self.process.reload, self.partition)
+        reload = self.process.reload, self.partition, self.log.last
+        self._after(_SOON_SECONDS, self.process, self._tell, *reload)
 
     def discard(self):
         # No simulated disk ever goes back.

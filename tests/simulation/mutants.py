@@ -103,7 +103,7 @@ _ALL = [
         Replica._on_append, "min(append.committed, answer.scn)",
         "min(append.committed, log.last)"),
     one(7, "reloads-at-any-mismatch",
-        Replica._on_append, "elif append.is_oldest:", "elif True:"),
+        Replica._on_append, "if append.is_oldest:", "if True:"),
     one(7, "never-reloads",
         Follower._send, "self._sent <= self._log.trimmed", "False"),
     one(7, "feeds-across-the-gap",

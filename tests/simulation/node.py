@@ -122,12 +122,12 @@ class Process(Actor):
         for partition in range(len(self.records)):
             self._reconcile(partition)
 
-    def reload(self, partition):
+    def reload(self, partition, stuck_at):
         def loaded(stored):
             self.loading.remove(partition)
             old = self.replicas.get(partition)
             # It may have caught up after all, from a master with a longer log.
-            if stored and old and not old.replica.is_in_sync():
+            if stored and old and old.log.last == stuck_at:
                 self._world.trace(self.name, "reloads", f"p{partition}", "at", stored.applied)
                 self._world.counts["reloads"] += 1
                 self.replicas.pop(partition).close()
