@@ -34,6 +34,12 @@ class Buffer:
     def after(self, position: Position) -> Buffered | None:
         return self._held.get(position)
 
+    def leads(self, position: Position, scn: int) -> bool:
+        """Whether every transaction from the position through `scn` is here."""
+        while position.scn < scn and (buffered := self._held.get(position)):
+            position = Position(position.history, buffered.entry.scn)
+        return position.scn >= scn
+
     def add(self, history: int, entry: Entry) -> Buffered:
         """What is returned can be rendered even if it did not fit."""
         position = Position(history, entry.previous)

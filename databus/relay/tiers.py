@@ -76,7 +76,7 @@ class Tiers:
             # A place beyond the master's word was reached in another history.
             if place.history != head.history or not 0 <= place.scn <= head.scn:
                 self._give_up(history_changed(self._database, partition))
-            elif place.scn < head.horizon and not self._buffer.after(place.position):
+            elif not self._buffer.leads(place.position, head.horizon):
                 self._give_up(history_gone(partition))
             else:
                 continue

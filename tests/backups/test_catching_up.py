@@ -9,6 +9,7 @@ from tests.api.helpers import (
     KIB,
     MIB,
     compact,
+    cursor_now,
     load,
     message_of,
     message_with,
@@ -36,7 +37,7 @@ from tests.backups.helpers import (
     take_snapshot,
     until,
 )
-from tests.cluster.helpers import fill, mailbox_in, path, write
+from tests.cluster.helpers import fill, mailbox_in, path, stored, write
 from tests.support.servers import MESSAGE, Http, Server
 
 LARGE = 1200
@@ -144,6 +145,20 @@ async def test_a_download_that_is_not_read_holds_up_neither_writes_nor_the_wal(s
             assert wal.stat().st_size < max(before, 32 * MIB) + 8 * MIB
         assert not download.content.is_eof()
         assert len(list(fastavro.reader(io.BytesIO(await download.read())))) == 24
+
+
+async def test_a_cursor_is_refused_at_once_though_its_next_change_is_buffered(tmp_path):
+    with Server(tmp_path / "data", *SMALL) as server:
+        async with Http(server.url) as http:
+            db = await http.create_database(partitions=2)
+            cursor = await cursor_now(http, db)
+            await write(http, db, [1], mailbox_in(0, 2))
+            assert len(await http.changes(db, since=cursor)) == 1
+            await write(http, db, [2], mailbox_in(0, 2), subject=(mark := noise(20)))
+            await until(lambda: stored(server, mark) == 2)  # In the log and in the rows.
+            await push(http, db)
+            await until(lambda: stored(server, mark) == 1)
+            assert await is_gone(http, db, cursor, 0)
 
 
 async def test_backups_taken_on_demand_go_once_superseded_and_unread(http, db, location):
