@@ -106,11 +106,11 @@ async def _remove(client: Client, node: str) -> None:
 
 
 async def _verify(client: Client, database: str) -> dict[str, Any]:
-    """One request for each partition, so that none outlasts the client's patience."""
+    """A large partition takes long to sum, and one with no master is to be named at once."""
     partitions = []
     for number in range((await client.schemas.database(database)).partitions):
         asked = {"database": database, "partition": number}
-        partitions += (await client.request("POST", "/_cluster/verify", asked))["partitions"]
+        partitions += (await client.run_job("/_cluster/verify", asked))["partitions"]
     return {"agree": all(partition["agree"] for partition in partitions), "partitions": partitions}
 
 

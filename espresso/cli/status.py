@@ -67,7 +67,7 @@ class _Partition:
     @staticmethod
     def of(state: PartitionState, live: set[str]) -> "_Partition":
         in_sync = live.intersection(state.in_sync)
-        master = state.master if state.master in live else None
+        master = state.master if state.master in in_sync else None
         lagging = {*state.replicas, *state.in_sync} - in_sync
         return _Partition(state, master, sorted(in_sync - {master}), sorted(lagging))
 
@@ -119,7 +119,7 @@ def _problems(nodes: list[NodeState], databases: dict[str, list[_Partition]]) ->
         for partition in partitions:
             state = partition.state
             if partition.master is None:
-                unserved[name, " or ".join(state.in_sync or state.replicas)].append(state.partition)
+                unserved[name, _awaited(state)].append(state.partition)
             else:
                 for node in partition.lagging:
                     short[name, node].append(state.partition)
@@ -130,6 +130,12 @@ def _problems(nodes: list[NodeState], databases: dict[str, list[_Partition]]) ->
             yield text(f"{node_state.name} is down ({node_state.url}).", "red")
     for (name, node), numbers in short.items():
         yield text(f"{name}: {node} is not in sync for {_which(numbers)}.", "yellow")
+
+
+def _awaited(state: PartitionState) -> str:
+    if state.generation and not state.in_sync:
+        return "a lost disk, or for `espresso failover --accept-data-loss`"
+    return " or ".join(state.in_sync or state.replicas)
 
 
 def _backup_problems(backups: Mapping[str, Backups]) -> Iterator[Text]:

@@ -12,7 +12,7 @@ from databus import Batch, Consumer, SnapshotRows, TableDropped, Transaction
 from espresso.cli.remote import names, with_client
 from espresso.cli.terminal import print_json
 from espresso.client import Client
-from espresso.model.errors import Unavailable
+from espresso.model.errors import HistoryGone, Refused, Unavailable
 
 
 @click.command()
@@ -43,6 +43,8 @@ async def tail(
             await _print_changes(consumer)
     except BrokenPipeError:
         return  # No cursor: it is not known how much the reader took.
+    except HistoryGone as error:
+        raise Refused(f"{error.detail} With `tail`, start over with --since start.") from error
     except Unavailable:
         _tell_cursor(consumer, group)
         raise

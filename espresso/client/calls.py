@@ -31,6 +31,7 @@ class Call:
         self._deadline = time.monotonic() + timeout
         self._delays = backoff(0.01, 1.0)
         self._tries: Counter[Node] = Counter()
+        self._refusal: EspressoError | None = None
 
     async def answer(self) -> Answer:
         """The next successful answer."""
@@ -75,10 +76,16 @@ class Call:
             error = answer.problem() or self._from_intermediary(answer.response.status)
         except NoAnswer as failure:
             self.may_be_applied |= self._request.is_write and failure.was_sent
+            # The deadline often cuts the last attempt short, and an earlier one had the cause.
             raise Unavailable(
                 f"No node answered within {self._timeout:g} s ({failure}). "
-                "Check that the server is running."
+                + (
+                    f"Before that, one said: {self._refusal.detail}"
+                    if self._refusal
+                    else "Check that the server is running."
+                )
             ) from failure
+        self._refusal = error
         self.may_be_applied |= self._request.is_write and not is_unapplied(error)
         raise error
 

@@ -189,9 +189,9 @@ class Operations:
         waited_for = {member.node for member in record.in_sync}
         if not accept_data_loss or to not in present:
             raise Conflict(
-                f"No in-sync replica is running: start {' or '.join(sorted(waited_for))}. If their "
-                "data is gone for good, name a node that has a replica "
-                f"({', '.join(sorted(present)) or 'none has'}) and accept the loss of data."
+                f"No in-sync replica is running: start {' or '.join(sorted(waited_for))} with the "
+                "folder that it had. If that data is gone for good, name a node that has a "
+                f"replica ({', '.join(sorted(present)) or 'none has'}) and accept the loss of data."
             )
         # One that is merely out of reach may be serving, and would go on taking writes.
         if running := sorted((waited_for - present.keys()) & self._view.live.keys()):

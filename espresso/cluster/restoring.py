@@ -186,9 +186,10 @@ def _newest_incarnation(location: Location, name: str, before: datetime | None) 
     if not newest:
         known = ", ".join(location.names(archive.ROOT))
         others = f" The location has backups of {known:.300}." if known else ""
+        advice = "Try a later --before" if before else "`espresso snapshot` takes one now"
         raise NotFound(
             f"There is no backup of '{name}'{f' from before {before}' if before else ''}.{others} "
-            "`espresso snapshot` takes one now, and --from names another location."
+            f"{advice}; --from names another location."
         )
     return max(newest)[1]
 

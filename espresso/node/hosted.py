@@ -214,8 +214,8 @@ class HostedReplica:
         database = self.resources.view.databases.get(self.shelf.database)
         name = database.name if database else self.shelf.database
         return SetupError(
-            f"Partition {self.partition} of '{name}' has acknowledged writes here that its master "
-            "lacks: a node has gone on from an older copy of its folder. To keep these writes and "
+            f"Partition {self.partition} of '{name}' may have acknowledged writes here that its "
+            "master lacks: a node has gone on from an older copy of its folder. To keep these and "
             "lose any made since, stop that node, start this one, and run `espresso failover "
             f"{name} {self.partition} --to {self.resources.peers.name} --accept-data-loss`, and "
             "the same for each partition that then waits. To keep the master's instead, move this "

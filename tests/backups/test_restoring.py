@@ -59,7 +59,7 @@ async def test_before_and_from_choose_the_backups(espresso, http, db, location, 
     assert "not a time" in espresso("restore", db, "--as=x", "--before=noon", status=2).stderr
     asked = {"database": db, "as": f"{db}_new", "from": str(tmp_path / "moved")}
     too_early = {**asked, "before": "2001-01-01T00:00:00Z"}
-    refused(await http.post("/_restore", too_early), 404, "not_found")
+    assert "later" in refused(await http.post("/_restore", too_early), 404, "not_found")["detail"]
     assert (await http.post("/_restore", {**asked, "as": db})).status == 409
     assert {document["subject"] for _, document in (await table_of(http, db)).values()} == {"newer"}
 

@@ -5,6 +5,9 @@ import json
 import sqlite3
 from contextlib import closing
 
+import pytest
+
+from espresso import Client, Unavailable
 from tests.cluster.helpers import (
     cursor_at_end,
     data_files,
@@ -76,6 +79,7 @@ async def test_accepting_data_loss_ends_old_cursors_and_reloads_old_replicas(tmp
             assert (gone.status, gone.json["code"]) == (410, "history_changed")
         assert await streamed_ids(a.http, db, since=late, bootstrap=True) == [1, 3, 4]
         assert await listed_ids(a.http, db) == [1, 3, 4]
+        assert "--since start" in (await run(cluster, "tail", db, "--since", late)).stderr
 
 
 async def test_a_node_is_drained_given_its_masters_back_and_removed(tmp_path):
@@ -132,3 +136,28 @@ async def test_verify_finds_one_changed_byte(tmp_path):
         (differing,) = [partition for partition in report["partitions"] if not partition["agree"]]
         assert f"partition {differing['partition']} at" in plain.stdout
         assert len({found["digest"] for found in differing["replicas"].values()}) == 2
+
+
+@pytest.fixture
+async def lost(tmp_path):
+    """A cluster, and a database whose only disk has been wiped."""
+    async with Cluster(tmp_path, 1) as cluster:
+        db = await cluster.create_database(partitions=1)
+        cluster["n1"].wipe()
+        await cluster.start(*cluster)
+        yield cluster, db
+
+
+async def test_status_and_verify_name_a_partition_whose_disk_is_lost(lost):
+    cluster, db = lost
+    status, verified = await asyncio.gather(run(cluster, "status"), run(cluster, "verify"))
+    assert "partition 0; waiting for a lost disk" in " ".join(status.stdout.split())
+    assert verified.stderr.startswith(f"Error: Partition 0 of '{db}' waits")
+
+
+@pytest.mark.long
+async def test_a_client_names_the_cause_though_its_deadline_cuts_the_last_attempt_short(lost):
+    cluster, db = lost
+    async with Client(cluster.urls) as client:
+        with pytest.raises(Unavailable, match=f"one said: Partition 0 of '{db}' waits"):
+            await client.request("GET", f"/{db}/messages")
