@@ -8,6 +8,7 @@ import logging
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 from msgspec import Struct, json, structs
@@ -101,16 +102,7 @@ class Backups:
             await self.edit(lambda state: {} if satisfies(state.wanted) else {"wanted": oldest})
 
     async def announce(self, backup: Backup) -> None:
-        def announced(state: PartitionBackups) -> dict[str, Any]:
-            every = (backup, *state.announced)
-            superseded = (*(b for b in every[_ANNOUNCED:] if b.is_on_demand), *state.superseded)
-            return {
-                "announced": every[:_ANNOUNCED],
-                "superseded": superseded[:_MOST_SUPERSEDED],
-                "problem": None,
-            }
-
-        await self.edit(announced)
+        await self.edit(partial(announcing, backup))
 
     async def strike_off(self, backup: str, error: BackupDamaged) -> None:
         """One that is no longer announced may simply have expired, which is no damage."""
@@ -145,6 +137,22 @@ class Backups:
             lambda state: structs.replace(state or _NOTHING, **changes(state or _NOTHING)),
         )
         await self._view.until(lambda: self.state is not seen or seen == edited, _SEEN_SECONDS)
+
+
+def announcing(backup: Backup, state: PartitionBackups) -> dict[str, Any]:
+    """One taken on demand need not have every answered write, so it meets no round by itself."""
+    announced, dropped = state.announced, [backup]
+    if not (backup.is_on_demand and announced and _covers(announced[0], backup)):
+        if backup.is_on_demand:
+            backup = structs.replace(backup, round=announced[0].round if announced else "")
+        every = (backup, *announced)
+        announced, dropped = every[:_ANNOUNCED], [b for b in every[_ANNOUNCED:] if b.is_on_demand]
+    superseded = (*dropped, *state.superseded)[:_MOST_SUPERSEDED]
+    return {"announced": announced, "superseded": superseded, "problem": None}
+
+
+def _covers(backup: Backup, other: Backup) -> bool:
+    return goes_on_from(backup, Position(other.history, other.scn))
 
 
 def backups_of(view: View, database: Database) -> list[Backups]:

@@ -113,7 +113,7 @@ class Backup(Struct, frozen=True):
     history: int
     scn: int
     round: str
-    """The round that had begun when it was taken."""
+    """The last round whose every write it holds."""
     revision: int
     has_bootstrap: bool = False
     is_on_demand: bool = False

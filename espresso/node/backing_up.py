@@ -45,10 +45,12 @@ async def _pause(view: View, database: str, seconds: float) -> None:
 def _is_due_here(database: Database, hosted: HostedReplica) -> bool:
     """It falls to the first slave that is up, which spares the master."""
     view, peers, record = hosted.resources.view, hosted.resources.peers, hosted.replica.record
-    if not Backups(view, database, hosted.partition).is_due():
+    backups = Backups(view, database, hosted.partition)
+    if not backups.is_due():
         return False
     if hosted.replica.master and hosted.replica.master.is_stuck:
-        return True  # The slaves that the record names may be lost, and waiting for this backup.
+        # The slaves that the record names may be lost, and waiting for this. A round cannot go on.
+        return backups.demand() is not None
     able = [m for m in record.in_sync if m.node in view.live and m.node not in peers.down]
     return min(able, key=lambda m: m == record.master, default=None) == hosted.replica.me
 
@@ -74,8 +76,7 @@ async def _take(
 ) -> None:
     resources, view = hosted.resources, gateway.view
     round = view.rounds.get(database.id)
-    demand, is_missing = backups.demand(), backups.is_missing_from(round)
-    if demand:
+    if demand := backups.demand():
         # It goes before a round, which needs a partition that serves.
         least = max(demand.scn, hosted.log.committed)
     else:
@@ -102,6 +103,5 @@ async def _take(
             archive.store, resources.backups, backups.path(id), image, definition
         )
         await asyncio.to_thread(image.unlink)  # A large one would hold up the event loop.
-    counts_for = round.id if round and not (demand and is_missing) else ""
-    backup = Backup(id, about.history, about.scn, counts_for, database.revision)
+    backup = Backup(id, about.history, about.scn, round.id if round else "", database.revision)
     await backups.announce(structs.replace(backup, is_on_demand=bool(demand)))

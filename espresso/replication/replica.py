@@ -159,7 +159,7 @@ class Replica:
             answer = self._reply(append, True, max(self._accept(append), log.committed))
             self._accepted_at = now
         else:
-            self._said_committed = append.committed
+            self._said_committed = max(self._said_committed, append.committed)
             if append.is_oldest:
                 self._effects.reload()
                 return

@@ -1,6 +1,6 @@
 """Replicas are refilled from backups even while their master can commit nothing without them."""
 
-from tests.backups.helpers import SMALL, outrun, table_of
+from tests.backups.helpers import SMALL, outrun, table_of, take_snapshot
 from tests.cluster.helpers import fill, write
 from tests.cluster.test_older_folders import go_back
 from tests.support.clusters import Cluster
@@ -12,14 +12,18 @@ async def test_durable_and_served_again_when_two_disks_of_three_are_lost(tmp_pat
         await fill(cluster.http, db, 20)
         await outrun(cluster.http, db, 3)
         table = await table_of(cluster.http, db)
-        _, *lost = cluster
+        last, *lost = cluster
         for node in lost:
             node.wipe()
+        # The round that this begins cannot end, and must not stand in the way.
+        assert (await last.http.post(f"/{db}/_snapshots")).status == 503
 
         await cluster.start(*lost)
         assert await cluster.assert_replicas_agree(db) == len(table)
         assert await table_of(cluster.http, db) == table
         await write(cluster.http, db, [1])
+        files = (await take_snapshot(cluster.http, db))["files"]
+        assert sum(file["records"] for file in files) == len(table) + 1
 
 
 async def test_a_slave_that_cannot_be_dropped_has_gone_back_further_than_the_log(tmp_path):
