@@ -111,7 +111,7 @@ class Backups:
             whole = tuple(b for b in state.announced if b.id != backup)
             if whole == state.announced:
                 return {}
-            if _keep_failing(state.damaged):
+            if keep_failing(state.damaged, whole):
                 # Its replacement would fail too, and so on until the location is full.
                 raise Unavailable(
                     f"One new backup after another cannot be read. {error.detail} "
@@ -164,9 +164,11 @@ def all_backed_up_at(every: list[Backups]) -> datetime | None:
     return archive.time_of(min(b.state.announced[0].id if b.state.announced else "" for b in every))
 
 
-def _keep_failing(damaged: tuple[str, ...]) -> bool:
+def keep_failing(damaged: tuple[str, ...], whole: tuple[Backup, ...]) -> bool:
+    """Whether several fresh backups were damaged in a row, with no whole one among them."""
     lately = datetime.now(UTC) - _FRESH
-    return sum(not archive.is_older(archive.id_in(d), lately) for d in damaged) >= _ANNOUNCED
+    fresh = [id for id in map(archive.id_in, damaged) if not archive.is_older(id, lately)]
+    return len(fresh) >= _ANNOUNCED and all(backup.id < min(fresh) for backup in whole)
 
 
 def goes_on_from(backup: Backup, oldest: Position) -> bool:

@@ -1,9 +1,10 @@
-"""A stuck master and its slave may both take a backup on demand, and announce them in any order."""
+"""Which backups a partition's record names, when takers race or readers find damage."""
 
 from msgspec import structs
 
-from espresso.cluster.backups import announcing
+from espresso.cluster.backups import announcing, keep_failing
 from espresso.cluster.records import Backup, PartitionBackups
+from espresso.storage.archive import new_id
 
 OF_A_ROUND = Backup("first", 1, 10, "monday", 0)
 STATE = PartitionBackups(announced=(OF_A_ROUND,))
@@ -21,3 +22,12 @@ def test_one_that_is_behind_the_newest_does_not_pass_for_it():
 def test_one_that_is_ahead_stands_in_for_the_last_round_and_meets_no_new_one():
     newest, _ = announcing(on_demand(11), STATE)["announced"]
     assert (newest.id, newest.round) == ("second", "monday")
+
+
+def test_damage_stops_replacements_only_if_no_whole_backup_came_between():
+    earlier, first, between, second, third = sorted(new_id() for _ in range(5))
+    damaged = tuple(f"The backup {id} is damaged." for id in (third, second, first))
+
+    assert keep_failing(damaged, (Backup(earlier, 1, 10, "", 0),))
+    assert not keep_failing(damaged, (Backup(between, 1, 10, "", 0),))
+    assert not keep_failing(damaged[:2], ())
