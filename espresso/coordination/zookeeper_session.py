@@ -60,7 +60,7 @@ class _Handler(SequentialThreadingHandler):  # type: ignore[misc]
     def __init__(self, connect_seconds: float) -> None:
         super().__init__()
         self._connect_seconds = connect_seconds
-        self._socket: socket.socket | None = None
+        self.last_socket: socket.socket | None = None
         self._last_thread: threading.Thread | None = None
         self.connect_error: OSError | None = None
 
@@ -81,17 +81,17 @@ class _Handler(SequentialThreadingHandler):  # type: ignore[misc]
         except OSError as error:
             self.connect_error = error
             raise
-        self._socket, self.connect_error = opened, None
+        self.last_socket, self.connect_error = opened, None
         return opened
 
     def drop_connection(self) -> None:
-        if self._socket:
+        if self.last_socket:
             with suppress(OSError):  # It has ended already.
                 # No lingering: the kernel must not deliver old requests once the path heals.
-                self._socket.setsockopt(
+                self.last_socket.setsockopt(
                     socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
                 )
-                self._socket.shutdown(socket.SHUT_RDWR)
+                self.last_socket.shutdown(socket.SHUT_RDWR)
 
 
 class Session:
@@ -162,9 +162,12 @@ class Session:
             # kazoo's thread ends at any reply that it does not expect.
             if not self._handler.is_thread_alive():
                 self._client.start_async()
+            dialled = self._handler.last_socket
             # Counting checks, not seconds, keeps a pause of this process from looking like silence.
             await asyncio.sleep(self._silence_seconds / _SILENCE_CHECKS)
-            self._silent_checks = self._silent_checks + 1 if self._in_flight else 0
+            # A server that is starting may accept and never greet, and kazoo would wait a session.
+            is_ungreeted = not self._client.connected and self._handler.last_socket is dialled
+            self._silent_checks = self._silent_checks + 1 if self._in_flight or is_ungreeted else 0
             if self._silent_checks > _SILENCE_CHECKS:
                 self._handler.drop_connection()
 
@@ -233,6 +236,7 @@ class Session:
 
     def _on_state(self, state: str) -> None:
         self._state_changed.set()
+        self._silent_checks = 0
         if state == KazooState.CONNECTED:
             for listener in self.listeners:
                 listener.watches_lost()

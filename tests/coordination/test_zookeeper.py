@@ -122,6 +122,17 @@ async def test_records_sessions_and_watches_outlive_a_restart(tmp_path):
             await until(lambda: seen == {"a": Stored(b"new", 1), "live": Stored(b"", 0)})
 
 
+async def test_a_session_outlives_a_connection_that_is_never_greeted(proxy, open_proxied):
+    async with open_proxied(20) as proxied:
+        await proxied.commit([Create("f/live", b"", ephemeral=True)])
+        proxy.cut()
+        proxy.heal()
+        proxy.stall()
+        await until(lambda: proxy.accepted > 2, timeout=30)
+        proxy.heal()
+        assert list(await listed(proxied, "f")) == ["live"]
+
+
 async def test_a_commit_too_large_for_a_request_costs_no_connection(proxy, open_proxied):
     async with open_proxied(20) as proxied:
         with pytest.raises(TooLarge):
