@@ -9,7 +9,7 @@ import click
 from espresso.cli.remote import json_option, with_client
 from espresso.cli.terminal import counted, print_json, printable
 from espresso.client import Client
-from espresso.model.errors import Conflict
+from espresso.model.errors import Conflict, OutcomeUnknown, Unavailable
 from espresso.model.names import require_name
 from espresso.model.scn import describe_scn
 
@@ -106,11 +106,15 @@ async def _remove(client: Client, node: str) -> None:
 
 
 async def _verify(client: Client, database: str) -> dict[str, Any]:
-    """A large partition takes long to sum, and one with no master is to be named at once."""
+    """One request for each partition, so that none outlasts the client's patience."""
     partitions = []
     for number in range((await client.schemas.database(database)).partitions):
         asked = {"database": database, "partition": number}
-        partitions += (await client.run_job("/_cluster/verify", asked))["partitions"]
+        try:
+            partitions += (await client.request("POST", "/_cluster/verify", asked))["partitions"]
+        except OutcomeUnknown as error:
+            # The client takes every POST for a write, but this one changes nothing.
+            raise Unavailable(str(error.__cause__ or error)) from error
     return {"agree": all(partition["agree"] for partition in partitions), "partitions": partitions}
 
 

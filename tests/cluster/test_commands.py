@@ -152,7 +152,8 @@ async def test_status_and_verify_name_a_partition_whose_disk_is_lost(lost):
     cluster, db = lost
     status, verified = await asyncio.gather(run(cluster, "status"), run(cluster, "verify"))
     assert "partition 0; waiting for a lost disk" in " ".join(status.stdout.split())
-    assert verified.stderr.startswith(f"Error: Partition 0 of '{db}' waits")
+    assert (verified.returncode, f"Partition 0 of '{db}' waits" in verified.stderr) == (1, True)
+    assert "applied" not in verified.stderr
 
 
 @pytest.mark.long
