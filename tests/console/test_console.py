@@ -1,5 +1,6 @@
 """The console in Chromium, against real servers."""
 
+import asyncio
 import json
 import re
 from urllib.parse import quote
@@ -34,8 +35,7 @@ async def test_an_edit_by_keyboard_keeps_every_digit_and_reaches_the_feed(consol
     await console.sign_in(SECRET)
 
     await console.tab_to(console.link("Documents"))
-    async with console.page.expect_request_finished(lambda r: r.url.endswith("/_changes")):
-        await keyboard.press("Enter")
+    await keyboard.press("Enter")
     await console.tab_to(console.button(f"inbox / {LONG}"))
     await keyboard.press("Enter")
     await expect(console.editor).to_be_focused()
@@ -54,6 +54,20 @@ async def test_an_edit_by_keyboard_keeps_every_digit_and_reaches_the_feed(consol
     assert await console.page.evaluate("[localStorage.length, document.cookie]") == [0, ""]
     await console.button("Sign out").click()
     assert await console.page.evaluate("sessionStorage.length") == 0
+
+
+async def test_the_feed_shows_an_edit_that_was_saved_before_it_had_a_cursor(console, admin):
+    db, held = await mailbox(admin, "First"), asyncio.Queue()
+    await console.page.route("**/_changes", held.put, times=1)
+    await console.open(admin.url, f"documents/{db}")
+    await console.button("inbox / 1").click()
+    await console.editor.fill('{"subject": "Quick"}')
+    await console.button("Save").click()
+    await admin.put(f"/{db}/messages/inbox/2", {})  # Lets a save that does not wait come first.
+    await (await held.get()).continue_()
+    await console.sees("Saved inbox")
+    await console.link("Changes").click()
+    await expect(console.rows("Changes")).to_contain_text(["Quick"])
 
 
 async def test_html_in_a_key_a_document_or_an_error_is_text(console, admin):

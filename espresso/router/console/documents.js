@@ -17,7 +17,7 @@ export async function documents(root, context) {
   const { tables } = await get(path("_schemas", database), signal);
   const names = Object.keys(tables);
   if (!names.length) return render(root, h("div.card", {}, noTables(database)));
-  feed.markNow(); // So that the feed will show what is edited here.
+  feed.markNow();
 
   const chosen = names.includes(rest[0]) ? rest[0] : names[0];
   const tab = (name) =>
@@ -28,13 +28,13 @@ export async function documents(root, context) {
   );
 }
 
-function browser(definition, { database, signal, may }) {
+function browser(definition, { database, signal, may, feed }) {
   const results = h("div");
   const status = h("span.muted", { role: "status" });
   const pager = h("footer.actions");
   const form = queryForm(definition, search);
   const mayWrite = may("write", database);
-  const edit = (key) => openEditor({ database, definition, key, mayWrite, onChange: load });
+  const edit = (key) => openEditor({ database, definition, key, mayWrite, feed, onChange: load });
   let query = readQuery(form, definition);
   let starts = [null]; // The `after` of each page up to this one: a token only leads forwards.
   let latest = 0;

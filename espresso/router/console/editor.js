@@ -29,7 +29,7 @@ const BLANKS = {
 };
 
 /** With a null `key`, it creates a document. */
-export async function openEditor({ database, definition, key, mayWrite, onChange }) {
+export async function openEditor({ database, definition, key, mayWrite, feed, onChange }) {
   const url = (parts) => path(database, definition.name, ...parts.map(plain));
   let stored = key && (await read(url(key)));
   const initial = stored?.text ?? template(definition);
@@ -119,6 +119,7 @@ export async function openEditor({ database, definition, key, mayWrite, onChange
   async function attempt(write) {
     render(messages);
     try {
+      await feed.marked; // So that the feed will show this write.
       await write();
     } catch (error) {
       const isOvertaken = error.status === 412 || error.code === "document_not_found";

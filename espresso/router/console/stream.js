@@ -8,6 +8,7 @@ import { clipped, gistOf, keyText } from "./format.js";
 export const MOST_CHANGES = 200;
 const MOST_CHARACTERS = 10_000;
 const RETRY_MS = 1000;
+const MARK_MS = 15_000;
 const SILENCE_MS = 20_000; // A checkpoint is due every 5 s.
 
 export class Stream {
@@ -15,6 +16,7 @@ export class Stream {
   state = "connecting";
   error = null;
   isPaused = false;
+  marked = null;
   #cursor = "now";
   #count = 0;
 
@@ -23,10 +25,13 @@ export class Stream {
   }
 
   /** Takes a cursor, unless there is one, so that a later `follow` starts here. */
-  async markNow() {
-    if (this.#cursor !== "now") return;
+  markNow() {
+    if (this.#cursor === "now") this.marked = this.#takeCursor();
+  }
+
+  async #takeCursor() {
     try {
-      for await (const line of await this.#open({ follow: false })) {
+      for await (const line of await this.#open({ follow: false }, AbortSignal.timeout(MARK_MS))) {
         if (line.type === "checkpoint" && this.#cursor === "now") this.#cursor = line.cursor;
       }
     } catch {
