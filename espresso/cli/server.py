@@ -69,6 +69,7 @@ async def serve(settings: Settings, stopping: Stopping) -> None:
         if len(view.live) > 1 and not stopping.with_the_whole_cluster:
             await node.drain()
             await asyncio.sleep(_LINGER_SECONDS)
+        await node.raise_watermarks()
 
 
 async def _stay_registered(

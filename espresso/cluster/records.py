@@ -22,9 +22,10 @@ ROUNDS = "rounds"
 MEMBERS = "members"
 ASSIGNMENTS = "assignments"
 CHECKPOINTS = "checkpoints"
+WATERMARKS = "watermarks"
 LINKS = "links"
 TOKENS = "tokens"
-PER_DATABASE = (BACKUPS, ROUNDS, ASSIGNMENTS, CHECKPOINTS)
+PER_DATABASE = (BACKUPS, ROUNDS, ASSIGNMENTS, CHECKPOINTS, WATERMARKS)
 """Folders whose names start with a database's id, and are tidied some time after its deletion."""
 
 EVERY_DATABASE = "*"
@@ -106,6 +107,11 @@ class DatabaseRecord(Struct, frozen=True):
 
     def next_table_id(self) -> int:
         return max([0, *(table.id for table in self.tables.values()), *self.dropped]) + 1
+
+
+class Watermarks(Struct, frozen=True):
+    committed: dict[int, Position]
+    """By partition, how far it was committed some seconds ago."""
 
 
 class Backup(Struct, frozen=True):
@@ -261,6 +267,10 @@ def backups_path(database: str, partition: int) -> str:
 
 def round_path(database: str) -> str:
     return f"{ROUNDS}/{database}"
+
+
+def watermarks_path(database: str) -> str:
+    return f"{WATERMARKS}/{database}"
 
 
 def parse_partition_name(name: str) -> tuple[str, int]:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from espresso.cluster import requests
@@ -13,8 +14,9 @@ from espresso.cluster.requests import Replicate, Request
 from espresso.cluster.updates import RecordUpdates
 from espresso.cluster.view import View
 from espresso.concurrency import Background, Signal, background
+from espresso.coordination import CoordinatorUnavailable
 from espresso.model.errors import NotReady
-from espresso.node import building, reading, trimming, verifying, writing
+from espresso.node import building, reading, trimming, verifying, watermarks, writing
 from espresso.node.backing_up import back_up
 from espresso.node.database import HostedDatabase, overlay_bytes
 from espresso.node.draining import hand_over_all
@@ -26,6 +28,8 @@ from espresso.node.sweeping import sweep
 from espresso.storage import erase_store, open_store
 from espresso.storage.location import Location
 from espresso.transport import Peers
+
+_LAST_NOTE_SECONDS = 1.0
 
 _log = logging.getLogger(__name__)
 
@@ -98,6 +102,13 @@ class Node:
         """Returns, by database, the partitions that found no other master."""
         await self._registration.set_draining(draining)
         return await hand_over_all(self._view, self.databases) if draining else {}
+
+    async def raise_watermarks(self) -> None:
+        """Before the node stops, which it must be able to do without the coordinator."""
+        with suppress(TimeoutError, CoordinatorUnavailable):
+            async with asyncio.timeout(_LAST_NOTE_SECONDS):
+                for here in list(self.databases.values()):
+                    await watermarks.raise_watermarks(here, self._view)
 
     async def on_call(self, request: Request) -> Any:
         if not isinstance(request, requests.DatabaseRequest):
@@ -198,7 +209,7 @@ class Node:
         path = self._folder.database_file(database.id)
         async with open_store(path) as store, background() as tasks:
             tasks.start(store.run())
-            stored = await store.reader.replicas()
+            stored = await watermarks.vetted_replicas(store, database, self._resources)
             discarded = await store.reader.discarded_replicas()
             shelf = Shelf(database.id, store, tasks, overlay_bytes(database.partitions))
             here = HostedDatabase(shelf, stored, discarded, self._resources)
@@ -211,6 +222,7 @@ class Node:
                 tasks.start(building.build_indexes(here, self._resources))
                 tasks.start(expire(here))
                 tasks.start(back_up(here, self._resources))
+                tasks.start(watermarks.keep_watermarks(here, self._view))
                 while database.id not in self._view.deleted:
                     await self._view.changed.wait()
             finally:

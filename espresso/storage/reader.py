@@ -99,6 +99,10 @@ class StoredReplica:
     """Each holder, its SCN, and the time until which it holds."""
     builds: Sequence[tuple[int, Build]] = ()
 
+    @property
+    def last(self) -> int:
+        return self.unapplied[-1].scn if self.unapplied else self.applied
+
 
 @dataclass(frozen=True, slots=True)
 class Page:

@@ -50,7 +50,8 @@ _ADD_REPLICA = _action(
 )
 _SET_STATE = _action(
     "UPDATE replicas SET generation = coalesce(new.a, generation), "
-    "history = coalesce(new.b, history) WHERE id = new.replica"
+    "history = coalesce(new.b, history), identity = coalesce(new.c, identity) "
+    "WHERE id = new.replica"
 )
 _TRUNCATE = _action("DELETE FROM log WHERE replica = new.replica AND scn > new.a")
 _LOG = _action(
@@ -133,11 +134,15 @@ def add_replica(replica: int, partition: int | None, identity: int, history: int
 
 
 def set_generation(replica: int, generation: int) -> Step:
-    return _step(_SET_STATE, replica, generation, None)
+    return _step(_SET_STATE, replica, generation, None, None)
 
 
 def set_history(replica: int, history: int) -> Step:
-    return _step(_SET_STATE, replica, None, history)
+    return _step(_SET_STATE, replica, None, history, None)
+
+
+def set_identity(replica: int, identity: int, history: int) -> Step:
+    return _step(_SET_STATE, replica, None, history, identity)
 
 
 def truncate_log(replica: int, after: int) -> Step:

@@ -3,7 +3,19 @@
 import asyncio
 import shutil
 
-from tests.cluster.helpers import espresso, fill, listed_ids, streamed_ids, write
+from espresso.cluster import editing, records
+from espresso.coordination import Delete
+from espresso.coordination.embedded import open_embedded
+from tests.cluster.helpers import (
+    cursor_at_end,
+    data_files,
+    espresso,
+    fill,
+    listed_ids,
+    path,
+    streamed_ids,
+    write,
+)
 from tests.support.clusters import PATIENCE, Cluster
 from tests.support.waiting import until
 
@@ -16,23 +28,101 @@ async def stop_with_all_applied(cluster, db):
         node.kill()
 
 
-async def go_back(cluster, db, node, later_writes):
-    """Leaves every node stopped, and this one's folder as it was before the writes."""
+def put_back(node, copy):
+    node.wipe()
+    shutil.copytree(copy, node.data)
+
+
+async def copy_while_running(cluster, db, node):
+    """As a snapshot of its volume would."""
+    await cluster.assert_replicas_agree(db)  # Then nothing writes to its files.
+    return shutil.copytree(node.data, cluster.folder / "older")
+
+
+async def force(node, db):
+    flags = f"--to={node}", "--accept-data-loss", f"--url={node.url}"
+    done = await espresso("failover", db, 0, *flags)
+    assert done.returncode == 0, done.stderr
+
+
+async def test_durable_when_an_older_copy_could_go_on_alone(tmp_path):
+    async with Cluster(tmp_path, 2) as cluster, open_embedded(cluster.coordinator_file) as notes:
+        db = await cluster.create_database(partitions=1)
+        a, b = await cluster.replicas(db)
+        await write(a.http, db, [1])
+        older = await copy_while_running(cluster, db, a)
+        await write(a.http, db, [2])
+        committed = int((await cluster.partitions(db))[0]["scn"])
+
+        async def is_noted():
+            file = records.watermarks_path(data_files(a)[0].stem)
+            marks = await editing.read(notes, file, records.Watermarks)
+            return marks and marks.committed[0].scn >= committed
+
+        await until(is_noted, PATIENCE)
+        await stop_with_all_applied(cluster, db)
+        put_back(a, older)
+        await cluster.start(a)
+        assert "older copy" in a.log
+        a.kill()
+        await cluster.start(a)
+
+        for refused in await asyncio.gather(a.http.get(path(db, 2)), a.http.put(path(db, 3), {})):
+            assert refused.status == 503
+            assert f"waits for {b}" in refused.json["detail"]
+        await cluster.start(b)
+        assert await listed_ids(a.http, db) == [1, 2]
+        assert await cluster.assert_replicas_agree(db) == 2
+
+
+async def test_the_only_replica_goes_back_on_an_operators_word_alone(tmp_path):
+    async with Cluster(tmp_path, 1) as cluster:
+        db, node = await cluster.create_database(partitions=1), cluster["n1"]
+        await write(node.http, db, [1])
+        older = await copy_while_running(cluster, db, node)
+        await write(node.http, db, [2])
+        cursor = await cursor_at_end(node.http, db)
+        assert await node.terminate() == 0
+        newer = shutil.copytree(node.data, tmp_path / "newer")
+
+        put_back(node, older)
+        await cluster.start(node)
+        refused = await espresso("failover", db, 0, f"--url={node.url}")
+        assert "No in-sync replica is running" in refused.stderr
+        put_back(node, newer)
+        await cluster.start(node)
+        assert await listed_ids(node.http, db) == [1, 2]
+
+        for round in "first", "second":  # The second copy has the promoted id, and an old history.
+            assert await node.terminate() == 0
+            put_back(node, older)
+            await cluster.start(node)
+            older = shutil.copytree(node.data, tmp_path / round)
+            await force(node, db)
+            assert await listed_ids(node.http, db) == [1]
+        ended = await node.http.get(f"/{db}/_changes?since={cursor}&follow=false")
+        assert (ended.status, ended.json["code"]) == (410, "history_changed")
+
+
+async def go_back_unnoticed(cluster, db, node, later_writes):
+    """Leaves every node stopped, and this one's folder as it was before writes too new to note."""
     await stop_with_all_applied(cluster, db)
     older = shutil.copytree(node.data, cluster.folder / "older")
     await cluster.start(*cluster)
     await cluster.settled(db)
     await later_writes()
     await stop_with_all_applied(cluster, db)
-    node.wipe()
-    older.rename(node.data)
+    put_back(node, older)
+    async with open_embedded(cluster.coordinator_file) as coordinator:
+        for name in await coordinator.list(records.WATERMARKS):
+            await coordinator.commit([Delete(records.watermarks_path(name))])
 
 
 async def test_durable_when_one_node_of_three_has_gone_back(tmp_path):
     async with Cluster(tmp_path, 3) as cluster:
         db = await cluster.create_database(partitions=3)
         await fill(cluster.http, db, 10)
-        await go_back(cluster, db, cluster["n1"], lambda: fill(cluster.http, db, 30))
+        await go_back_unnoticed(cluster, db, cluster["n1"], lambda: fill(cluster.http, db, 30))
 
         # First and alone, so that it is still the master of its partition.
         await cluster.start(cluster["n1"])
@@ -47,7 +137,7 @@ async def test_a_slave_keeps_the_writes_that_a_master_has_gone_on_without(tmp_pa
     async with Cluster(tmp_path, 2) as cluster:
         db = await cluster.create_database(partitions=1)
         a, b = await cluster.replicas(db)
-        await go_back(cluster, db, a, lambda: write(a.http, db, [1]))
+        await go_back_unnoticed(cluster, db, a, lambda: write(a.http, db, [1]))
         await cluster.start(a)
         await write(a.http, db, [2])
 

@@ -12,8 +12,9 @@ from tests.faults.site.datacenter import DATABASE, PARTITIONS, PORT
 from tests.faults.tables import partition_of
 
 FAULTS = {}
-ALONE = {"wipe-two-disks"}
+ALONE = {"wipe-two-disks", "put-back-older-disk"}
 """Beside another fault, these might destroy the last disk."""
+_UNTIL_NOTED_SECONDS = 15
 
 
 def fault(function):
@@ -144,6 +145,28 @@ async def wipe_two_disks(turn):
             node.hardware.wipe()
         await turn.lasting(*nodes)
     return any(len(set(p["in_sync"]) - names) == 1 for p in partitions)
+
+
+@fault
+async def put_back_older_disk(turn):
+    """In the west, where one replica is enough to go on with, and while the other is away."""
+    west = turn.site.west
+    node, other = turn.random.sample(west.nodes, 2)
+    async with node.down():
+        older = node.hardware.copy_data()
+    await asyncio.sleep(_UNTIL_NOTED_SECONDS)
+    if await west.unsettled():
+        return False
+    async with AsyncExitStack() as for_longer:
+        # In this order, the one that keeps its disk cannot be dropped from the in-sync sets.
+        async with AsyncExitStack() as briefly:
+            await asyncio.gather(
+                briefly.enter_async_context(node.down()),
+                for_longer.enter_async_context(other.down()),
+            )
+            has_gone_back = node.hardware.put_back(older)
+        await turn.lasting(node)
+    return has_gone_back
 
 
 @fault

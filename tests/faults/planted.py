@@ -7,6 +7,7 @@ from databus.relay import lines
 from databus.relay.tiers import Tiers
 from espresso.cli import main
 from espresso.cluster.gateway import Gateway
+from espresso.node import watermarks
 from espresso.node.loading import Load
 from espresso.schema import writer
 from espresso.storage import store
@@ -32,6 +33,9 @@ BUGS = {
     "never-syncs": Bug(
         None, "blackout",
         Edit(store._prepare, "_WRITER_SETTINGS", "_WRITER_SETTINGS.replace('= FULL', '= OFF')")),
+    "trusts-an-older-disk": Bug(
+        None, "put-back-older-disk",
+        Edit(watermarks.vetted_replicas, "stored.last < mark.scn", "False")),
     "reads-from-any-replica": Bug(
         "linearizable", "isolate-master",
         Edit(Gateway.read, "self._readers(database, partition, eventual)",

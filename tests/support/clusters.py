@@ -68,6 +68,7 @@ class Cluster:
     def __init__(self, folder, size, *flags, zookeeper=None, proxied=False, token=None, tls=None):
         self.folder = Path(folder)
         self.backups = self.folder / "backups"
+        self.coordinator_file = self.folder / "coordinator.sqlite"
         self.nodes = {}
         self._size, self._flags = size, flags
         self._zookeeper, self._chroot = zookeeper, f"/tests/{secrets.token_hex(4)}"
@@ -142,7 +143,7 @@ class Cluster:
     def coordinator_flag(self, through=None):
         if self._zookeeper:
             return f"--zookeeper=127.0.0.1:{(through or self._zookeeper).port}{self._chroot}"
-        return f"--coordinator={self.folder / 'coordinator.sqlite'}"
+        return f"--coordinator={self.coordinator_file}"
 
     async def add(self, *flags, prefix=()):
         node = await self.define(*flags, prefix=prefix)

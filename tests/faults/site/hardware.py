@@ -53,6 +53,19 @@ class Hardware:
         for stale in [*self._notes.glob("*.undo"), *self.disk.glob("*/databases/*-shm")]:
             stale.unlink()
 
+    def copy_data(self):
+        """The machine's processes must have ended, as for `put_back`."""
+        return {file: file.read_bytes() for file in self.disk.glob("*/databases/*")}
+
+    def put_back(self, copy):
+        """Says whether that changed anything."""
+        present = self.copy_data()
+        for file in present:
+            file.unlink()
+        for file, data in copy.items():
+            file.write_bytes(data)
+        return present != copy
+
     def wipe(self):
         for folder in self.disk.iterdir():
             # A worker outlives its node by a moment, and may still be writing.
