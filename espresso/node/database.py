@@ -8,10 +8,11 @@ from espresso.cluster.database import Database
 from espresso.concurrency import Signal
 from espresso.model import limits
 from espresso.model.errors import NotReady
-from espresso.model.partitions import PartitionRecord, random_id
+from espresso.model.partitions import Member, PartitionRecord, random_id
 from espresso.node.hosted import HostedReplica, Shelf
 from espresso.node.loading import Load
 from espresso.node.resources import Resources
+from espresso.replication import Wanted
 from espresso.storage import StoredReplica, steps
 
 _RECHECK_SECONDS = 0.5
@@ -35,6 +36,8 @@ class HostedDatabase:
         self._resources = resources
         self._waiting = {replica.partition: replica for replica in stored}
         """Stored, but not started until the partition's record is known."""
+        self._mastered: dict[int, int] = {}
+        """For a partition that waits, the history whose master has been heard from."""
         self._being_added: set[int] = set()
         self._loading: dict[int, asyncio.Task[None]] = {}
         self._ids = count(max([0, *discarded, *(replica.id for replica in stored)]) + 1)
@@ -71,6 +74,11 @@ class HostedDatabase:
         if is_revised:
             self.needs_sweeping.fire()
 
+    def on_master_heard(self, partition: int, history: int) -> None:
+        if partition in self._waiting and self._mastered.get(partition) != history:
+            self._mastered[partition] = history
+            self._resources.view.changed.fire()
+
     def close(self) -> None:
         for hosted in self.replicas.values():
             hosted.close()
@@ -79,7 +87,11 @@ class HostedDatabase:
 
     def _reconcile(self, database: Database, partition: int, record: PartitionRecord) -> None:
         name, wanted = self._resources.peers.name, database.wanted(partition)
-        if stored := self._waiting.pop(partition, None):
+        if stored := self._waiting.get(partition):
+            if self._may_be_all_that_is_left(stored, record, wanted):
+                return
+            del self._waiting[partition]
+            self._mastered.pop(partition, None)
             hosted = HostedReplica(stored, record, wanted, self.shelf, self._resources)
             hosted.replica.history = stored.history
             self.replicas[partition] = hosted
@@ -103,6 +115,17 @@ class HostedDatabase:
                 self._start_loading(database, partition, is_seeded=True)
             else:
                 self._add(partition, record.history)
+
+    def _may_be_all_that_is_left(
+        self, stored: StoredReplica, record: PartitionRecord, wanted: Wanted
+    ) -> bool:
+        """A copy of a former history is kept, for an operator to promote, until a master calls."""
+        me = Member(self._resources.peers.name, stored.identity)
+        return (
+            record.history not in (stored.history, self._mastered.get(stored.partition))
+            and me not in record.in_sync
+            and wanted.keeps(me, record)
+        )
 
     def _is_of_this_history(self, hosted: HostedReplica, record: PartitionRecord) -> bool:
         replica = hosted.replica

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from espresso.cluster import requests
@@ -14,7 +13,6 @@ from espresso.cluster.requests import Replicate, Request
 from espresso.cluster.updates import RecordUpdates
 from espresso.cluster.view import View
 from espresso.concurrency import Background, Signal, background
-from espresso.coordination import CoordinatorUnavailable
 from espresso.model.errors import NotReady
 from espresso.node import building, reading, trimming, verifying, watermarks, writing
 from espresso.node.backing_up import back_up
@@ -25,11 +23,10 @@ from espresso.node.folder import DataFolder
 from espresso.node.hosted import Shelf
 from espresso.node.resources import Resources
 from espresso.node.sweeping import sweep
+from espresso.replication import Append
 from espresso.storage import erase_store, open_store
 from espresso.storage.location import Location
 from espresso.transport import Peers
-
-_LAST_NOTE_SECONDS = 1.0
 
 _log = logging.getLogger(__name__)
 
@@ -104,11 +101,7 @@ class Node:
         return await hand_over_all(self._view, self.databases) if draining else {}
 
     async def raise_watermarks(self) -> None:
-        """Before the node stops, which it must be able to do without the coordinator."""
-        with suppress(TimeoutError, CoordinatorUnavailable):
-            async with asyncio.timeout(_LAST_NOTE_SECONDS):
-                for here in list(self.databases.values()):
-                    await watermarks.raise_watermarks(here, self._view)
+        await watermarks.raise_before_stopping(self.databases.values(), self._view)
 
     async def on_call(self, request: Request) -> Any:
         if not isinstance(request, requests.DatabaseRequest):
@@ -170,6 +163,8 @@ class Node:
         here = self.databases.get(note.database)
         if here and (hosted := here.replicas.get(note.partition)):
             hosted.tell(hosted.replica.on_message, node, note.message)
+        elif here and isinstance(note.message, Append):
+            here.on_master_heard(note.partition, note.message.history)
 
     def on_peer_changed(self, node: str) -> None:
         for here in self.databases.values():

@@ -6,6 +6,7 @@ copy. It gets a new id, which takes it out of the in-sync set and leaves it its 
 
 import asyncio
 import logging
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from espresso.cluster import editing, records
 from espresso.cluster.database import Database
 from espresso.cluster.records import Watermarks
 from espresso.cluster.view import View
+from espresso.concurrency import gather
 from espresso.coordination import CoordinatorUnavailable
 from espresso.model.partitions import Member, Position, random_id
 from espresso.model.scn import describe_scn
@@ -21,7 +23,7 @@ from espresso.node.resources import Resources
 from espresso.storage import Store, StoredReplica, steps
 
 _RAISE_SECONDS = 10.0
-_RETRY_SECONDS = 0.5
+_LAST_SECONDS = 2.0
 
 _log = logging.getLogger(__name__)
 
@@ -31,20 +33,29 @@ async def keep_watermarks(here: HostedDatabase, view: View) -> None:
         await asyncio.sleep(_RAISE_SECONDS)
         committed = here.shelf.committed.upcoming()
         with suppress(CoordinatorUnavailable):
-            await raise_watermarks(here, view)
+            await _raise(here, view)
             await committed.wait()
 
 
-async def raise_watermarks(here: HostedDatabase, view: View) -> None:
+async def raise_before_stopping(databases: Iterable[HostedDatabase], view: View) -> None:
+    try:
+        async with asyncio.timeout(_LAST_SECONDS):
+            await gather(_raise(here, view) for here in databases)
+    except (TimeoutError, CoordinatorUnavailable):
+        _log.warning(
+            "Stopping without the coordinator. A copy of the data folder that lacks only the "
+            "latest writes may not be detected as older"
+        )
+
+
+async def _raise(here: HostedDatabase, view: View) -> None:
     def raised(before: Watermarks | None) -> Watermarks:
         marks = dict(before.committed) if before else {}
         for partition, hosted in here.replicas.items():
-            history, scn = hosted.replica.history, hosted.log.committed
-            mark = marks.get(partition)
-            if hosted.replica.is_in_sync() and (
-                mark is None or mark.history != history or mark.scn < scn
-            ):
-                marks[partition] = Position(history, scn)
+            mark, scn = marks.get(partition), hosted.log.committed
+            # A new history starts in a new generation, so its SCNs overtake the former one's.
+            if hosted.replica.is_in_sync() and (mark is None or mark.scn < scn):
+                marks[partition] = Position(hosted.replica.history, scn)
         return Watermarks(marks)
 
     path = records.watermarks_path(here.shelf.database)
@@ -55,14 +66,15 @@ async def vetted_replicas(
     store: Store, database: Database, resources: Resources
 ) -> list[StoredReplica]:
     """Those in the file, with new ids for the ones that the in-sync set must no longer count."""
-    replicas = await store.reader.replicas()
-    marks = await _read(resources.view, database) if replicas else {}
+    view, replicas = resources.view, await store.reader.replicas()
+    path = records.watermarks_path(database.id)
+    marks = await editing.read(view.coordinator, path, Watermarks) if replicas else None
     for index, stored in enumerate(replicas):
-        mark = marks.get(stored.partition)
-        record = resources.view.partitions.get((database.id, stored.partition))
-        me = Member(resources.peers.name, stored.identity)
+        mark = marks.committed.get(stored.partition) if marks else None
+        record = view.partitions.get((database.id, stored.partition))
         if not (mark and record and mark.history == record.history):
             continue
+        me = Member(resources.peers.name, stored.identity)
         if me in record.in_sync and stored.last < mark.scn:
             _log.warning(
                 "Partition %d of '%s' is an older copy here: it ends at %s, and %s was committed. "
@@ -73,16 +85,6 @@ async def vetted_replicas(
                 describe_scn(stored.last),
                 describe_scn(mark.scn),
             )
-            # Without its id, a copy from before it was promoted by force would be discarded.
-            replicas[index] = renamed = replace(stored, identity=random_id(), history=mark.history)
-            await store.write([steps.set_identity(stored.id, renamed.identity, renamed.history)])
+            replicas[index] = renamed = replace(stored, identity=random_id())
+            await store.write([steps.set_identity(stored.id, renamed.identity)])
     return replicas
-
-
-async def _read(view: View, database: Database) -> dict[int, Position]:
-    path = records.watermarks_path(database.id)
-    while True:
-        with suppress(CoordinatorUnavailable):
-            found = await editing.read(view.coordinator, path, Watermarks)
-            return found.committed if found else {}
-        await asyncio.sleep(_RETRY_SECONDS)

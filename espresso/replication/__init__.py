@@ -5,7 +5,17 @@ from espresso.replication.effects import Effects, LogWrite
 from espresso.replication.log import Log
 from espresso.replication.master import Master
 from espresso.replication.membership import Wanted
-from espresso.replication.messages import Message
+from espresso.replication.messages import Append, Message
 from espresso.replication.replica import Forked, Replica
 
-__all__ = ["Effects", "Forked", "Log", "LogWrite", "Master", "Message", "Replica", "Wanted"]
+__all__ = [
+    "Append",
+    "Effects",
+    "Forked",
+    "Log",
+    "LogWrite",
+    "Master",
+    "Message",
+    "Replica",
+    "Wanted",
+]

@@ -141,8 +141,8 @@ def set_history(replica: int, history: int) -> Step:
     return _step(_SET_STATE, replica, None, history, None)
 
 
-def set_identity(replica: int, identity: int, history: int) -> Step:
-    return _step(_SET_STATE, replica, None, history, identity)
+def set_identity(replica: int, identity: int) -> Step:
+    return _step(_SET_STATE, replica, None, None, identity)
 
 
 def truncate_log(replica: int, after: int) -> Step:

@@ -2,7 +2,7 @@
 
 from tests.backups.helpers import SMALL, outrun, table_of, take_snapshot
 from tests.cluster.helpers import fill, write
-from tests.cluster.test_older_folders import go_back
+from tests.cluster.test_older_folders import go_back_unnoticed
 from tests.support.clusters import Cluster
 
 
@@ -30,7 +30,7 @@ async def test_a_slave_that_cannot_be_dropped_has_gone_back_further_than_the_log
     async with Cluster(tmp_path, 2, *SMALL) as cluster:
         db = await cluster.create_database(partitions=1, replicas=2, min_in_sync=2)
         master, slave = await cluster.replicas(db)
-        await go_back(cluster, db, slave, lambda: outrun(master.http, db, 1))
+        await go_back_unnoticed(cluster, db, slave, lambda: outrun(master.http, db, 1))
 
         await cluster.start(master)
         await cluster.start(slave)

@@ -4,6 +4,9 @@ import subprocess
 from contextlib import closing
 from itertools import count
 
+from espresso.cluster import records
+from espresso.coordination import Delete
+from espresso.coordination.embedded import open_embedded
 from espresso.model.keys import partition_of
 from tests.support.clusters import PATIENCE
 from tests.support.servers import ESPRESSO
@@ -60,6 +63,13 @@ def stored(node, text):
         with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as connection:
             total += connection.execute(sql, {"text": text.encode()}).fetchone()[0]
     return total
+
+
+async def forget_watermarks(coordinator_file):
+    """As if the latest writes had come too shortly before a crash to be noted."""
+    async with open_embedded(coordinator_file) as coordinator:
+        for name in await coordinator.list(records.WATERMARKS):
+            await coordinator.commit([Delete(records.watermarks_path(name))])
 
 
 async def espresso(*arguments):

@@ -2,15 +2,17 @@
 
 import asyncio
 import shutil
+import sqlite3
+from contextlib import closing
 
 from espresso.cluster import editing, records
-from espresso.coordination import Delete
 from espresso.coordination.embedded import open_embedded
 from tests.cluster.helpers import (
     cursor_at_end,
     data_files,
     espresso,
     fill,
+    forget_watermarks,
     listed_ids,
     path,
     streamed_ids,
@@ -35,14 +37,14 @@ def put_back(node, copy):
 
 async def copy_while_running(cluster, db, node):
     """As a snapshot of its volume would."""
-    await cluster.assert_replicas_agree(db)  # Then nothing writes to its files.
-    return shutil.copytree(node.data, cluster.folder / "older")
+    await cluster.assert_replicas_agree(db)  # Then only a backup writes to its files.
+    scratch = shutil.ignore_patterns("espresso-scratch")
+    return shutil.copytree(node.data, cluster.folder / "older", ignore=scratch)
 
 
-async def force(node, db):
+async def can_force(node, db):
     flags = f"--to={node}", "--accept-data-loss", f"--url={node.url}"
-    done = await espresso("failover", db, 0, *flags)
-    assert done.returncode == 0, done.stderr
+    return (await espresso("failover", db, 0, *flags)).returncode == 0
 
 
 async def test_durable_when_an_older_copy_could_go_on_alone(tmp_path):
@@ -93,15 +95,44 @@ async def test_the_only_replica_goes_back_on_an_operators_word_alone(tmp_path):
         await cluster.start(node)
         assert await listed_ids(node.http, db) == [1, 2]
 
-        for round in "first", "second":  # The second copy has the promoted id, and an old history.
-            assert await node.terminate() == 0
-            put_back(node, older)
-            await cluster.start(node)
-            older = shutil.copytree(node.data, tmp_path / round)
-            await force(node, db)
-            assert await listed_ids(node.http, db) == [1]
+        assert await node.terminate() == 0
+        put_back(node, older)
+        await cluster.start(node)
+        assert await can_force(node, db)
+        assert await listed_ids(node.http, db) == [1]
         ended = await node.http.get(f"/{db}/_changes?since={cursor}&follow=false")
         assert (ended.status, ended.json["code"]) == (410, "history_changed")
+
+
+async def test_the_newer_folders_are_kept_if_they_turn_up_after_a_loss_was_accepted(tmp_path):
+    async with Cluster(tmp_path, 2) as cluster:
+        db = await cluster.create_database(partitions=1)
+        a, b = await cluster.replicas(db)
+        await write(a.http, db, [1])
+        await stop_with_all_applied(cluster, db)
+        newer = {node: node.data.rename(tmp_path / f"newer-{node}") for node in cluster}
+        await cluster.start(a)
+        await until(lambda: can_force(a, db), PATIENCE)
+        await cluster.start(b)
+        await cluster.settled(db)
+        await stop_with_all_applied(cluster, db)
+
+        for node in cluster:
+            put_back(node, newer[node])
+        await cluster.start(a, b)
+        await until(lambda: can_force(b, db), PATIENCE)
+        await cluster.settled(db)
+        assert await listed_ids(a.http, db) == [1]
+        assert await cluster.assert_replicas_agree(db) == 1
+
+
+async def test_a_node_stops_without_its_coordinator_and_says_what_that_costs(tmp_path):
+    async with Cluster(tmp_path, 1) as cluster:
+        await write(cluster.http, await cluster.create_database(), [1])
+        with closing(sqlite3.connect(cluster.coordinator_file, timeout=PATIENCE)) as frozen:
+            frozen.execute("BEGIN EXCLUSIVE")
+            assert await cluster["n1"].terminate() == 0
+        assert "may not be detected as older" in cluster["n1"].log
 
 
 async def go_back_unnoticed(cluster, db, node, later_writes):
@@ -113,9 +144,7 @@ async def go_back_unnoticed(cluster, db, node, later_writes):
     await later_writes()
     await stop_with_all_applied(cluster, db)
     put_back(node, older)
-    async with open_embedded(cluster.coordinator_file) as coordinator:
-        for name in await coordinator.list(records.WATERMARKS):
-            await coordinator.commit([Delete(records.watermarks_path(name))])
+    await forget_watermarks(cluster.coordinator_file)
 
 
 async def test_durable_when_one_node_of_three_has_gone_back(tmp_path):

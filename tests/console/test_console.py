@@ -12,7 +12,7 @@ from playwright.async_api import expect
 from tests.console.driving import SECRET
 from tests.support.clusters import Cluster
 from tests.support.servers import MESSAGE
-from tests.support.waiting import free_port
+from tests.support.waiting import free_port, until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -68,6 +68,21 @@ async def test_the_feed_shows_an_edit_that_was_saved_before_it_had_a_cursor(cons
     await console.sees("Saved inbox")
     await console.link("Changes").click()
     await expect(console.rows("Changes")).to_contain_text(["Quick"])
+
+
+async def test_an_edit_that_is_discarded_while_its_save_waits_is_not_written(console, admin):
+    db, held = await mailbox(admin, "First"), asyncio.Queue()
+    await console.page.route("**/_changes", held.put, times=1)
+    await console.open(admin.url, f"documents/{db}")
+    await console.button("inbox / 1").click()
+    await console.editor.fill('{"subject": "Discarded"}')
+    save = await console.button("Save").element_handle()
+    for name in "Save", "Close", "Discard":
+        await console.button(name).click()
+    await expect(console.editor).to_have_count(0)
+    await (await held.get()).continue_()
+    await until(lambda: save.evaluate("button => !button.ariaBusy"))
+    assert (await admin.get(f"/{db}/messages/inbox/1")).json["subject"] == "First"
 
 
 async def test_html_in_a_key_a_document_or_an_error_is_text(console, admin):

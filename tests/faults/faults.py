@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack
 
 from tests.faults.site.datacenter import DATABASE, PARTITIONS, PORT
 from tests.faults.tables import partition_of
+from tests.support.waiting import until
 
 FAULTS = {}
 ALONE = {"wipe-two-disks", "put-back-older-disk"}
@@ -157,6 +158,7 @@ async def put_back_older_disk(turn):
     await asyncio.sleep(_UNTIL_NOTED_SECONDS)
     if await west.unsettled():
         return False
+    found_out = node.log.read_text().count("older copy")
     async with AsyncExitStack() as for_longer:
         # In this order, the one that keeps its disk cannot be dropped from the in-sync sets.
         async with AsyncExitStack() as briefly:
@@ -164,9 +166,10 @@ async def put_back_older_disk(turn):
                 briefly.enter_async_context(node.down()),
                 for_longer.enter_async_context(other.down()),
             )
-            has_gone_back = node.hardware.put_back(older)
+            node.hardware.put_back(older)
+        await until(lambda: node.ask("GET", "/_health"), timeout=90)
         await turn.lasting(node)
-    return has_gone_back
+    return node.log.read_text().count("older copy") > found_out
 
 
 @fault

@@ -12,6 +12,7 @@ import pytest
 
 from tests.api import promises
 from tests.api.helpers import cursor_now, is_caught_up, load, of_type, put, read_until, refused
+from tests.cluster.helpers import forget_watermarks
 from tests.node.helpers import data_file, query, refusal_to_start
 from tests.support.servers import Http, Server
 
@@ -152,6 +153,7 @@ async def test_a_cursor_is_not_led_past_what_an_older_data_file_lacks(stopped, c
                 await http.list_all(f"/{db}/messages")
             copy.stop()
             shutil.copy(data_file(stopped), data_file(copy))
+            await forget_watermarks(copy.data / "coordinator.sqlite")
             await copy.restart()
             await http.put(f"/{db}/messages/bob/2", {})
 

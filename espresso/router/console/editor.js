@@ -120,7 +120,7 @@ export async function openEditor({ database, definition, key, mayWrite, feed, on
     render(messages);
     try {
       await feed.marked; // So that the feed will show this write.
-      await write();
+      if (dialog.open) await write();
     } catch (error) {
       const isOvertaken = error.status === 412 || error.code === "document_not_found";
       if (!isOvertaken) render(messages, failure(error));

@@ -58,13 +58,10 @@ class Hardware:
         return {file: file.read_bytes() for file in self.disk.glob("*/databases/*")}
 
     def put_back(self, copy):
-        """Says whether that changed anything."""
-        present = self.copy_data()
-        for file in present:
+        for file in list(self.disk.glob("*/databases/*")):
             file.unlink()
         for file, data in copy.items():
             file.write_bytes(data)
-        return present != copy
 
     def wipe(self):
         for folder in self.disk.iterdir():
