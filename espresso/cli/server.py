@@ -5,6 +5,8 @@ import logging
 import secrets
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 
+from msgspec import structs
+
 from espresso import transport
 from espresso.cli.listening import listen, own_url, serving
 from espresso.cli.roles import start_roles
@@ -52,9 +54,9 @@ async def serve(settings: Settings, stopping: Stopping) -> None:
         await view.follow(tasks)
         record = NodeRecord(url, settings.zone, settings.roles)
         registration = Registration(view, owner.node, record, owner.folder, settings.token)
-        await registration.claim(patience=1.5 * _SESSION_SECONDS if settings.zookeeper else 0.3)
-        if folder.owner() is None:
-            folder.set_owner(owner)
+        patience = 1.5 * _SESSION_SECONDS if settings.zookeeper else 0.3
+        version = await registration.claim(patience, owner.registration)
+        _keep_owner(folder, structs.replace(owner, registration=version))
         tasks.start(_stay_registered(registration, folder, stopping))
 
         peers = transport.Peers(identity.cluster, owner.node, session, tasks)
@@ -70,6 +72,16 @@ async def serve(settings: Settings, stopping: Stopping) -> None:
             await node.drain()
             await asyncio.sleep(_LINGER_SECONDS)
         await node.raise_watermarks()
+
+
+def _keep_owner(folder: DataFolder, owner: FolderOwner) -> None:
+    is_new = folder.owner() is None
+    try:
+        folder.set_owner(owner)
+    except SetupError:
+        # With a full disk, a node that has data must still start, to serve reads and deletes.
+        if is_new:
+            raise
 
 
 async def _stay_registered(

@@ -134,7 +134,7 @@ def _problems(nodes: list[NodeState], databases: dict[str, list[_Partition]]) ->
 
 def _awaited(state: PartitionState) -> str:
     if state.generation and not state.in_sync:
-        return "a lost disk, or for `espresso failover --accept-data-loss`"
+        return "a lost disk or a newer folder, or for `espresso failover --accept-data-loss`"
     return " or ".join(state.in_sync or state.replicas)
 
 

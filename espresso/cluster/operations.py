@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
@@ -25,9 +25,15 @@ from espresso.model.errors import (
     Unavailable,
 )
 from espresso.model.partitions import Member, PartitionRecord, new_history
+from espresso.model.scn import describe_scn
 from espresso.transport import ConnectionLost
 
 _VERIFY_ATTEMPTS = 5
+
+
+class _Held(NamedTuple):
+    member: Member
+    scn: int
 
 
 class Operations:
@@ -44,7 +50,7 @@ class Operations:
             self._node(to)
         record = await self._view.refresh_partition(database.id, partition)
         present = await self._present_replicas(database, partition)
-        in_sync = [node for node, member in present.items() if member in record.in_sync]
+        in_sync = [node for node, held in present.items() if held.member in record.in_sync]
         if not in_sync:
             await self._force(database, partition, record, present, to, accept_data_loss)
         else:
@@ -123,10 +129,10 @@ class Operations:
         known = ", ".join(sorted(self._view.nodes))
         raise NotFound(f"There is no node {name!r:.80}. The nodes are {known}.")
 
-    async def _present_replicas(self, database: Database, partition: int) -> dict[str, Member]:
+    async def _present_replicas(self, database: Database, partition: int) -> dict[str, _Held]:
         reports: dict[str, Status] = await self._gateway.ask_all(self._view.nodes, Report())
         return {
-            node: Member(node, held[0])
+            node: _Held(Member(node, held[0]), held[1])
             for node, report in reports.items()
             if (held := report.replicas.get(database.id, {}).get(partition))
         }
@@ -182,21 +188,23 @@ class Operations:
         database: Database,
         partition: int,
         record: PartitionRecord,
-        present: dict[str, Member],
+        present: dict[str, _Held],
         to: str | None,
         accept_data_loss: bool,
     ) -> None:
         waited_for = {member.node for member in record.in_sync}
         if not accept_data_loss or to not in present:
+            furthest_first = sorted(present.items(), key=lambda item: (-item[1].scn, item[0]))
+            choice = ", ".join(f"{n} at {describe_scn(held.scn)}" for n, held in furthest_first)
             raise Conflict(
                 f"No in-sync replica is running: start {' or '.join(sorted(waited_for))} with the "
-                "folder that it had. If that data is gone for good, name a node that has a "
-                f"replica ({', '.join(sorted(present)) or 'none has'}) and accept the loss of data."
+                "folder that it had. If that data is gone for good, accept the loss of data and "
+                f"name a node that has a replica: {choice or 'none has'}."
             )
         # One that is merely out of reach may be serving, and would go on taking writes.
         if running := sorted((waited_for - present.keys()) & self._view.live.keys()):
             raise Conflict(f"{', '.join(running)} may still be running. Stop it first.")
-        member = present[to]
+        member = present[to].member
         forced = record.changed(
             history=new_history(self._view.datacenter),
             generation=record.generation + 1,

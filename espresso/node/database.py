@@ -172,7 +172,9 @@ class HostedDatabase:
         self.shelf.store.submit([step], 0, added)
 
     def _discard(self, hosted: HostedReplica) -> None:
-        _log.info("Discarding the replica of partition %d", hosted.partition)
+        database = self._resources.view.databases.get(self.shelf.database)
+        name = database.name if database else self.shelf.database
+        _log.info("Discarding the replica of partition %d of '%s'", hosted.partition, name)
         self.replicas.pop(hosted.partition).close()
         self._sweep_later(hosted.id)
 

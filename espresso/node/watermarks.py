@@ -1,4 +1,4 @@
-"""Tells a data file that has gone back in time, by a note in the coordinator of what is committed.
+"""Detects a data file that has gone back in time, by the coordinator's note of what is committed.
 
 An in-sync replica holds all that is committed, so one that ends below its watermark is an older
 copy. It gets a new id, which takes it out of the in-sync set and leaves it its data.
@@ -13,6 +13,7 @@ from dataclasses import replace
 from espresso.cluster import editing, records
 from espresso.cluster.database import Database
 from espresso.cluster.records import Watermarks
+from espresso.cluster.registration import coordinator_went_back
 from espresso.cluster.view import View
 from espresso.concurrency import gather
 from espresso.coordination import CoordinatorUnavailable
@@ -72,18 +73,26 @@ async def vetted_replicas(
     for index, stored in enumerate(replicas):
         mark = marks.committed.get(stored.partition) if marks else None
         record = view.partitions.get((database.id, stored.partition))
+        if record and record.generation < stored.generation:
+            record = await view.refresh_partition(database.id, stored.partition)
+            if record.generation < stored.generation:
+                raise coordinator_went_back(str(resources.folder.database_file(database.id)))
         if not (mark and record and mark.history == record.history):
             continue
         me = Member(resources.peers.name, stored.identity)
         if me in record.in_sync and stored.last < mark.scn:
             _log.warning(
-                "Partition %d of '%s' is an older copy here: it ends at %s, and %s was committed. "
-                "It serves again once another replica has brought it up to date; if there is "
-                "none, put the newer folder back or see `espresso failover --accept-data-loss`",
-                stored.partition,
-                database.name,
-                describe_scn(stored.last),
-                describe_scn(mark.scn),
+                "Partition %(partition)d of '%(db)s' is an older copy here: it ends at %(last)s, "
+                "and %(mark)s was committed. It serves again once another replica has brought it "
+                "up to date. If there is none, put the newer folder back, or run `espresso "
+                "failover %(db)s %(partition)d --to %(node)s --accept-data-loss`",
+                {
+                    "db": database.name,
+                    "partition": stored.partition,
+                    "node": me.node,
+                    "last": describe_scn(stored.last),
+                    "mark": describe_scn(mark.scn),
+                },
             )
             replicas[index] = renamed = replace(stored, identity=random_id())
             await store.write([steps.set_identity(stored.id, renamed.identity)])

@@ -5,6 +5,8 @@ import shutil
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from espresso.cluster import editing, records
 from espresso.coordination.embedded import open_embedded
 from tests.cluster.helpers import (
@@ -18,6 +20,7 @@ from tests.cluster.helpers import (
     streamed_ids,
     write,
 )
+from tests.node.helpers import refusal_to_start
 from tests.support.clusters import PATIENCE, Cluster
 from tests.support.waiting import until
 
@@ -91,6 +94,7 @@ async def test_the_only_replica_goes_back_on_an_operators_word_alone(tmp_path):
         await cluster.start(node)
         refused = await espresso("failover", db, 0, f"--url={node.url}")
         assert "No in-sync replica is running" in refused.stderr
+        assert "n1 at (1,2)" in refused.stderr
         put_back(node, newer)
         await cluster.start(node)
         assert await listed_ids(node.http, db) == [1, 2]
@@ -124,6 +128,29 @@ async def test_the_newer_folders_are_kept_if_they_turn_up_after_a_loss_was_accep
         await cluster.settled(db)
         assert await listed_ids(a.http, db) == [1]
         assert await cluster.assert_replicas_agree(db) == 1
+
+
+@pytest.mark.parametrize("with_its_owner_file", [False, True])
+async def test_a_node_refuses_an_older_copy_of_its_coordinator(tmp_path, with_its_owner_file):
+    async with Cluster(tmp_path, 1) as cluster:
+        db, node = await cluster.create_database(partitions=1), cluster["n1"]
+        assert await node.terminate() == 0
+        files = [cluster.coordinator_file, *[node.data / "node.json"] * with_its_owner_file]
+        older = {file: file.read_bytes() for file in files}
+        await cluster.start(node)
+        await write(node.http, db, [1])
+        assert await node.terminate() == 0
+        newer = cluster.coordinator_file.read_bytes()
+
+        for file, data in older.items():
+            file.write_bytes(data)
+        refusal = refusal_to_start(node.data, cluster.coordinator_flag())
+        assert "The coordinator is an older copy" in refusal
+        assert (".sqlite has been used" in refusal) == with_its_owner_file
+
+        cluster.coordinator_file.write_bytes(newer)
+        await cluster.start(node)
+        assert await listed_ids(node.http, db) == [1]
 
 
 async def test_a_node_stops_without_its_coordinator_and_says_what_that_costs(tmp_path):
