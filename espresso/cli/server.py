@@ -5,8 +5,6 @@ import logging
 import secrets
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 
-from msgspec import structs
-
 from espresso import transport
 from espresso.cli.listening import listen, own_url, serving
 from espresso.cli.roles import start_roles
@@ -15,15 +13,17 @@ from espresso.cluster.records import Identity, NodeRecord
 from espresso.cluster.registration import Registration, find_cluster, found_cluster
 from espresso.cluster.view import View
 from espresso.concurrency import background
-from espresso.coordination import Coordinator
+from espresso.coordination import Coordinator, CoordinatorUnavailable
 from espresso.coordination.embedded import open_embedded
 from espresso.model import tls
 from espresso.model.errors import SetupError
 from espresso.model.partitions import random_id
 from espresso.node import DataFolder, FolderOwner, Node, lock_folder
+from espresso.node.uses import count_use, require_all_uses_known
 from espresso.storage.location import Location, LocationError
 
 _SESSION_SECONDS = 4.0
+_LAST_NOTES_SECONDS = 2.0
 _LINGER_SECONDS = 0.25
 """For the other nodes to hear of the new masters, and stop forwarding to this one."""
 
@@ -47,6 +47,7 @@ async def serve(settings: Settings, stopping: Stopping) -> None:
             await _require_writable(backups)
         coordinator = await stack.enter_async_context(_open_coordinator(settings))
         identity, owner = await _identify(settings, folder, coordinator)
+        await require_all_uses_known(coordinator, owner)
         session = await stack.enter_async_context(transport.open_session(settings.token, trust))
         tasks = await stack.enter_async_context(background())
 
@@ -54,14 +55,15 @@ async def serve(settings: Settings, stopping: Stopping) -> None:
         await view.follow(tasks)
         record = NodeRecord(url, settings.zone, settings.roles)
         registration = Registration(view, owner.node, record, owner.folder, settings.token)
-        patience = 1.5 * _SESSION_SECONDS if settings.zookeeper else 0.3
-        version = await registration.claim(patience, owner.registration)
-        _keep_owner(folder, structs.replace(owner, registration=version))
+        await registration.claim(patience=1.5 * _SESSION_SECONDS if settings.zookeeper else 0.3)
+        if folder.owner() is None:
+            folder.set_owner(owner)
         tasks.start(_stay_registered(registration, folder, stopping))
 
         peers = transport.Peers(identity.cluster, owner.node, session, tasks)
         node = Node(folder, view, peers, registration, backups, settings.log_retention)
         await node.start(tasks)
+        await count_use(coordinator, folder, owner)
         roles = start_roles(settings, url, node, registration, folder, trust, tasks)
         await stack.enter_async_context(serving(roles.app, listener, certificate))
         stack.callback(roles.relay.hang_up)
@@ -71,17 +73,21 @@ async def serve(settings: Settings, stopping: Stopping) -> None:
         if len(view.live) > 1 and not stopping.with_the_whole_cluster:
             await node.drain()
             await asyncio.sleep(_LINGER_SECONDS)
-        await node.raise_watermarks()
+        await _leave_notes(node, coordinator, folder, owner)
 
 
-def _keep_owner(folder: DataFolder, owner: FolderOwner) -> None:
-    is_new = folder.owner() is None
+async def _leave_notes(
+    node: Node, coordinator: Coordinator, folder: DataFolder, owner: FolderOwner
+) -> None:
     try:
-        folder.set_owner(owner)
-    except SetupError:
-        # With a full disk, a node that has data must still start, to serve reads and deletes.
-        if is_new:
-            raise
+        async with asyncio.timeout(_LAST_NOTES_SECONDS):
+            await node.raise_watermarks()
+            await count_use(coordinator, folder, owner)
+    except (TimeoutError, CoordinatorUnavailable):
+        _log.warning(
+            "Stopping without the coordinator. A copy of the data folder that lacks only the "
+            "latest writes may not be detected as older"
+        )
 
 
 async def _stay_registered(

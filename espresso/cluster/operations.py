@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import structs
 
@@ -12,7 +12,7 @@ from espresso.cluster.database import Database
 from espresso.cluster.editing import commit_for_user
 from espresso.cluster.gateway import Gateway
 from espresso.cluster.records import NodeRecord
-from espresso.cluster.requests import Checksum, Drain, HandOver, Pin, Report, Status, Sum
+from espresso.cluster.requests import Checksum, Drain, HandOver, LogEnd, Pin, Report, Status, Sum
 from espresso.coordination import Set, StepFailed
 from espresso.model import limits
 from espresso.model.errors import (
@@ -24,16 +24,11 @@ from espresso.model.errors import (
     OutcomeUnknown,
     Unavailable,
 )
-from espresso.model.partitions import Member, PartitionRecord, new_history
+from espresso.model.partitions import Member, PartitionRecord, Position, new_history
 from espresso.model.scn import describe_scn
 from espresso.transport import ConnectionLost
 
 _VERIFY_ATTEMPTS = 5
-
-
-class _Held(NamedTuple):
-    member: Member
-    scn: int
 
 
 class Operations:
@@ -50,7 +45,7 @@ class Operations:
             self._node(to)
         record = await self._view.refresh_partition(database.id, partition)
         present = await self._present_replicas(database, partition)
-        in_sync = [node for node, held in present.items() if held.member in record.in_sync]
+        in_sync = [node for node, member in present.items() if member in record.in_sync]
         if not in_sync:
             await self._force(database, partition, record, present, to, accept_data_loss)
         else:
@@ -129,10 +124,10 @@ class Operations:
         known = ", ".join(sorted(self._view.nodes))
         raise NotFound(f"There is no node {name!r:.80}. The nodes are {known}.")
 
-    async def _present_replicas(self, database: Database, partition: int) -> dict[str, _Held]:
+    async def _present_replicas(self, database: Database, partition: int) -> dict[str, Member]:
         reports: dict[str, Status] = await self._gateway.ask_all(self._view.nodes, Report())
         return {
-            node: _Held(Member(node, held[0]), held[1])
+            node: Member(node, held[0])
             for node, report in reports.items()
             if (held := report.replicas.get(database.id, {}).get(partition))
         }
@@ -188,14 +183,20 @@ class Operations:
         database: Database,
         partition: int,
         record: PartitionRecord,
-        present: dict[str, _Held],
+        present: dict[str, Member],
         to: str | None,
         accept_data_loss: bool,
     ) -> None:
         waited_for = {member.node for member in record.in_sync}
         if not accept_data_loss or to not in present:
-            furthest_first = sorted(present.items(), key=lambda item: (-item[1].scn, item[0]))
-            choice = ", ".join(f"{n} at {describe_scn(held.scn)}" for n, held in furthest_first)
+            ends: dict[str, Position] = await self._gateway.ask_all(
+                present, LogEnd(database.id, database.revision, partition)
+            )
+            choice = ", ".join(
+                f"{node} at {describe_scn(end.scn)}"
+                + ("" if end.history == record.history else " of a former history")
+                for node, end in sorted(ends.items())
+            )
             raise Conflict(
                 f"No in-sync replica is running: start {' or '.join(sorted(waited_for))} with the "
                 "folder that it had. If that data is gone for good, accept the loss of data and "
@@ -204,7 +205,7 @@ class Operations:
         # One that is merely out of reach may be serving, and would go on taking writes.
         if running := sorted((waited_for - present.keys()) & self._view.live.keys()):
             raise Conflict(f"{', '.join(running)} may still be running. Stop it first.")
-        member = present[to].member
+        member = present[to]
         forced = record.changed(
             history=new_history(self._view.datacenter),
             generation=record.generation + 1,

@@ -15,6 +15,7 @@ IDENTITY_PATH = f"{CLUSTER}/identity"
 CONTROLLER_PATH = f"{CLUSTER}/controller"
 NODES = "nodes"
 LIVE = "live"
+FOLDERS = "folders"
 DATABASES = "databases"
 PARTITIONS = "partitions"
 BACKUPS = "backups"
@@ -56,6 +57,12 @@ class NodeRecord(Struct, frozen=True):
     zone: str
     roles: tuple[str, ...]
     is_leaving: bool = False
+
+
+class FolderRecord(Struct, frozen=True):
+    """Never removed, since the folder of a node that was may start again."""
+
+    uses: int
 
 
 class LiveRecord(Struct, frozen=True):
@@ -242,6 +249,10 @@ def node_path(name: str) -> str:
 
 def live_path(name: str) -> str:
     return f"{LIVE}/{name}"
+
+
+def folder_path(folder: int) -> str:
+    return f"{FOLDERS}/{folder:016x}"
 
 
 def database_path(database: str) -> str:

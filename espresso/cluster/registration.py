@@ -44,14 +44,6 @@ async def found_cluster(coordinator: Coordinator, datacenter: str | None) -> Ide
     return await find_cluster(coordinator) or identity
 
 
-def coordinator_went_back(data: str) -> SetupError:
-    return SetupError(
-        f"The coordinator is an older copy: {data} has been used with a later one. Stop every "
-        "node, and put the later coordinator back; under `up` it lies in node-1's folder. To go "
-        "back in time instead, put back every node's folder of the same moment."
-    )
-
-
 class Registration:
     def __init__(
         self, view: View, name: str, node: NodeRecord, folder: int, secret: str | None
@@ -61,24 +53,20 @@ class Registration:
         self._view = view
         self._node = node
 
-    async def claim(self, patience: float, last_version: int) -> int:
-        """Returns the version of the node's record, which is `last_version` at the next start.
-
-        `patience` is how long the coordinator may take to notice that a process has died.
-        """
+    async def claim(self, patience: float) -> None:
+        """`patience` is how long the coordinator may take to notice that a process has died."""
         deadline = time.monotonic() + patience
         if not await self._view.until(lambda: not self._strangers(), patience):
             raise SetupError(
                 f"{', '.join(self._strangers())} runs with another --token than this node, or one "
                 "of them has none. All nodes need the same; to change it, stop them all first."
             )
-        while (version := await self._try_to_claim(last_version)) is None:
+        while not await self._try_to_claim():
             if time.monotonic() >= deadline:
                 raise self._name_in_use()
             await self._view.changed.wait(0.1)
         await self._view.until(lambda: self.name in self._view.nodes)
         await self._wait_until_seen()
-        return version
 
     async def keep(self) -> None:
         """Registers again whenever the coordinator has taken this process for dead.
@@ -113,17 +101,15 @@ class Registration:
             if name != self.name and live.secret_check != self.live.secret_check
         ]
 
-    async def _try_to_claim(self, last_version: int) -> int | None:
+    async def _try_to_claim(self) -> bool:
         coordinator = self._view.coordinator
         node_path, live_path = records.node_path(self.name), records.live_path(self.name)
         node, live = await coordinator.get(node_path), await coordinator.get(live_path)
-        if node and node.version < last_version:
-            raise coordinator_went_back(f"the folder of {self.name}")
         known = records.unpack(node.data, NodeRecord) if node else None
         steps: list[Step] = []
         if live:
             if not (known and await self._has_died(known, records.unpack(live.data, LiveRecord))):
-                return None
+                return False
             steps.append(Delete(live_path, live.version))
         steps.append(Create(live_path, records.pack(self.live), ephemeral=True))
         data = records.pack(
@@ -133,8 +119,8 @@ class Registration:
         try:
             await coordinator.commit(steps)
         except StepFailed:
-            return None
-        return node.version + 1 if node else 0
+            return False
+        return True
 
     async def _has_died(self, node: NodeRecord, live: LiveRecord) -> bool:
         """Whoever had this process's port is dead. Its folder, though, may have been copied."""

@@ -167,6 +167,13 @@ class HandOver(DatabaseRequest, frozen=True):
     successors: dict[int, str]
 
 
+class LogEnd(DatabaseRequest, frozen=True):
+    """How much a replica would keep if it were promoted."""
+
+    reply: ClassVar[Any] = Position
+    partition: int
+
+
 class Pin(DatabaseRequest, frozen=True):
     """Has a replica stop applying for a moment, and say how far its rows may have got."""
 
@@ -214,6 +221,7 @@ Request = (
     | Backlogs
     | Records
     | HandOver
+    | LogEnd
     | Pin
     | Sum
     | Report

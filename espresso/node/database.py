@@ -8,7 +8,7 @@ from espresso.cluster.database import Database
 from espresso.concurrency import Signal
 from espresso.model import limits
 from espresso.model.errors import NotReady
-from espresso.model.partitions import Member, PartitionRecord, random_id
+from espresso.model.partitions import Member, PartitionRecord, Position, random_id
 from espresso.node.hosted import HostedReplica, Shelf
 from espresso.node.loading import Load
 from espresso.node.resources import Resources
@@ -58,6 +58,12 @@ class HostedDatabase:
             **{p: (stored.identity, stored.applied) for p, stored in self._waiting.items()},
             **{p: (h.replica.me.replica, h.log.committed) for p, h in self.replicas.items()},
         }
+
+    def log_end(self, partition: int) -> Position:
+        if stored := self._waiting.get(partition):
+            return Position(stored.history, stored.last)
+        hosted = self.replica(partition)
+        return Position(hosted.replica.history, hosted.log.last)
 
     def reconcile(self, database: Database) -> None:
         is_revised, self._revision = database.revision != self._revision, database.revision

@@ -19,8 +19,8 @@ class FolderOwner(Struct, frozen=True):
     cluster: str
     node: str
     folder: int
-    registration: int = 0
-    """The version that the node's record in the coordinator got at its last start."""
+    uses: int = 0
+    """Its starts and orderly stops."""
     format: int = _FORMAT
 
 

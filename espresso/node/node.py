@@ -12,7 +12,7 @@ from espresso.cluster.registration import Registration
 from espresso.cluster.requests import Replicate, Request
 from espresso.cluster.updates import RecordUpdates
 from espresso.cluster.view import View
-from espresso.concurrency import Background, Signal, background
+from espresso.concurrency import Background, Signal, background, gather
 from espresso.model.errors import NotReady
 from espresso.node import building, reading, trimming, verifying, watermarks, writing
 from espresso.node.backing_up import back_up
@@ -101,7 +101,8 @@ class Node:
         return await hand_over_all(self._view, self.databases) if draining else {}
 
     async def raise_watermarks(self) -> None:
-        await watermarks.raise_before_stopping(self.databases.values(), self._view)
+        hosted = self.databases.values()
+        await gather(watermarks.raise_watermarks(here, self._view) for here in hosted)
 
     async def on_call(self, request: Request) -> Any:
         if not isinstance(request, requests.DatabaseRequest):
@@ -136,6 +137,8 @@ class Node:
                 return {p: record for (id, p), record in known if id == database.id}
             case requests.HandOver():
                 return self._hand_over(database, request.successors)
+            case requests.LogEnd():
+                return self._hosted(database).log_end(request.partition)
             case requests.Pin():
                 return verifying.pin(self._hosted(database).replica(request.partition))
             case requests.Sum():

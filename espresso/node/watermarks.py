@@ -6,25 +6,22 @@ copy. It gets a new id, which takes it out of the in-sync set and leaves it its 
 
 import asyncio
 import logging
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
 from espresso.cluster import editing, records
 from espresso.cluster.database import Database
 from espresso.cluster.records import Watermarks
-from espresso.cluster.registration import coordinator_went_back
 from espresso.cluster.view import View
-from espresso.concurrency import gather
 from espresso.coordination import CoordinatorUnavailable
 from espresso.model.partitions import Member, Position, random_id
 from espresso.model.scn import describe_scn
 from espresso.node.database import HostedDatabase
 from espresso.node.resources import Resources
+from espresso.node.uses import coordinator_went_back
 from espresso.storage import Store, StoredReplica, steps
 
 _RAISE_SECONDS = 10.0
-_LAST_SECONDS = 2.0
 
 _log = logging.getLogger(__name__)
 
@@ -34,22 +31,11 @@ async def keep_watermarks(here: HostedDatabase, view: View) -> None:
         await asyncio.sleep(_RAISE_SECONDS)
         committed = here.shelf.committed.upcoming()
         with suppress(CoordinatorUnavailable):
-            await _raise(here, view)
+            await raise_watermarks(here, view)
             await committed.wait()
 
 
-async def raise_before_stopping(databases: Iterable[HostedDatabase], view: View) -> None:
-    try:
-        async with asyncio.timeout(_LAST_SECONDS):
-            await gather(_raise(here, view) for here in databases)
-    except (TimeoutError, CoordinatorUnavailable):
-        _log.warning(
-            "Stopping without the coordinator. A copy of the data folder that lacks only the "
-            "latest writes may not be detected as older"
-        )
-
-
-async def _raise(here: HostedDatabase, view: View) -> None:
+async def raise_watermarks(here: HostedDatabase, view: View) -> None:
     def raised(before: Watermarks | None) -> Watermarks:
         marks = dict(before.committed) if before else {}
         for partition, hosted in here.replicas.items():

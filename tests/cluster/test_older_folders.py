@@ -24,6 +24,8 @@ from tests.node.helpers import refusal_to_start
 from tests.support.clusters import PATIENCE, Cluster
 from tests.support.waiting import until
 
+SCRATCH = shutil.ignore_patterns("espresso-scratch")
+
 
 async def stop_with_all_applied(cluster, db):
     await cluster.assert_replicas_agree(db)
@@ -41,8 +43,7 @@ def put_back(node, copy):
 async def copy_while_running(cluster, db, node):
     """As a snapshot of its volume would."""
     await cluster.assert_replicas_agree(db)  # Then only a backup writes to its files.
-    scratch = shutil.ignore_patterns("espresso-scratch")
-    return shutil.copytree(node.data, cluster.folder / "older", ignore=scratch)
+    return shutil.copytree(node.data, cluster.folder / "older", ignore=SCRATCH)
 
 
 async def can_force(node, db):
@@ -99,11 +100,13 @@ async def test_the_only_replica_goes_back_on_an_operators_word_alone(tmp_path):
         await cluster.start(node)
         assert await listed_ids(node.http, db) == [1, 2]
 
-        assert await node.terminate() == 0
-        put_back(node, older)
-        await cluster.start(node)
-        assert await can_force(node, db)
-        assert await listed_ids(node.http, db) == [1]
+        for round in "first", "second":  # The second copy has the promoted id, and an old history.
+            assert await node.terminate() == 0
+            put_back(node, older)
+            await cluster.start(node)
+            older = shutil.copytree(node.data, tmp_path / round, ignore=SCRATCH)
+            assert await can_force(node, db)
+            assert await listed_ids(node.http, db) == [1]
         ended = await node.http.get(f"/{db}/_changes?since={cursor}&follow=false")
         assert (ended.status, ended.json["code"]) == (410, "history_changed")
 
@@ -124,33 +127,54 @@ async def test_the_newer_folders_are_kept_if_they_turn_up_after_a_loss_was_accep
         for node in cluster:
             put_back(node, newer[node])
         await cluster.start(a, b)
+        refused = await espresso("failover", db, 0, f"--url={a.url}")
+        assert f"{b} at (1,2) of a former history" in refused.stderr
         await until(lambda: can_force(b, db), PATIENCE)
         await cluster.settled(db)
         assert await listed_ids(a.http, db) == [1]
         assert await cluster.assert_replicas_agree(db) == 1
 
 
-@pytest.mark.parametrize("with_its_owner_file", [False, True])
-async def test_a_node_refuses_an_older_copy_of_its_coordinator(tmp_path, with_its_owner_file):
+@pytest.mark.parametrize("evidence", ["the folder of n1", ".sqlite"])
+async def test_a_node_refuses_an_older_copy_of_its_coordinator(tmp_path, evidence):
     async with Cluster(tmp_path, 1) as cluster:
         db, node = await cluster.create_database(partitions=1), cluster["n1"]
-        assert await node.terminate() == 0
-        files = [cluster.coordinator_file, *[node.data / "node.json"] * with_its_owner_file]
-        older = {file: file.read_bytes() for file in files}
-        await cluster.start(node)
+        with closing(sqlite3.connect(cluster.coordinator_file)) as file:
+            older = file.serialize()
+        owner = (node.data / "node.json").read_bytes()
+        if evidence == ".sqlite":
+            node.kill()
+            await cluster.start(node)
         await write(node.http, db, [1])
         assert await node.terminate() == 0
-        newer = cluster.coordinator_file.read_bytes()
+        if evidence == ".sqlite":
+            (node.data / "node.json").write_bytes(owner)
 
-        for file, data in older.items():
-            file.write_bytes(data)
+        newer = cluster.coordinator_file.read_bytes()
+        owner = (node.data / "node.json").read_bytes()
+        cluster.coordinator_file.write_bytes(older)
         refusal = refusal_to_start(node.data, cluster.coordinator_flag())
         assert "The coordinator is an older copy" in refusal
-        assert (".sqlite has been used" in refusal) == with_its_owner_file
+        assert f"{evidence} has been used with a later one" in refusal
+        assert (node.data / "node.json").read_bytes() == owner
 
         cluster.coordinator_file.write_bytes(newer)
         await cluster.start(node)
         assert await listed_ids(node.http, db) == [1]
+
+
+async def test_the_folder_of_a_removed_node_starts_after_another_has_had_its_name(tmp_path):
+    async with Cluster(tmp_path, 2) as cluster:
+        first, node = cluster
+        assert await node.terminate() == 0
+        await cluster.start(node)
+        assert (await first.http.delete(f"/_cluster/nodes/{node}")).status == 202
+        assert await asyncio.to_thread(node.process.wait, PATIENCE) == 0
+        removed = node.data.rename(tmp_path / "removed")
+        await cluster.start(node)
+        put_back(node, removed)
+        await cluster.start(node)
+        assert (await node.http.get("/_health")).status == 200
 
 
 async def test_a_node_stops_without_its_coordinator_and_says_what_that_costs(tmp_path):

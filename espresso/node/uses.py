@@ -1,0 +1,40 @@
+"""Detects a coordinator that has gone back in time, by a count that it and the folder both keep.
+
+The coordinator's count is raised first, so only an older copy of it can be behind the folder's.
+"""
+
+from contextlib import suppress
+
+from msgspec import structs
+
+from espresso.cluster import editing, records
+from espresso.cluster.records import FolderRecord
+from espresso.coordination import Coordinator
+from espresso.model.errors import SetupError
+from espresso.node.folder import DataFolder, FolderOwner
+
+
+async def require_all_uses_known(coordinator: Coordinator, owner: FolderOwner) -> None:
+    known = await editing.read(coordinator, records.folder_path(owner.folder), FolderRecord)
+    if owner.uses > (known.uses if known else 0):
+        raise coordinator_went_back(f"the folder of {owner.node}")
+
+
+async def count_use(coordinator: Coordinator, folder: DataFolder, owner: FolderOwner) -> None:
+    counted = await editing.edit(
+        coordinator,
+        records.folder_path(owner.folder),
+        FolderRecord,
+        lambda before: FolderRecord(before.uses + 1 if before else 1),
+    )
+    # With a full disk the node must still run, to serve reads and deletes.
+    with suppress(SetupError):
+        folder.set_owner(structs.replace(owner, uses=counted.uses))
+
+
+def coordinator_went_back(data: str) -> SetupError:
+    return SetupError(
+        f"The coordinator is an older copy: {data} has been used with a later one. Stop every "
+        "node, and put the later coordinator back; under `up` it lies in node-1's folder. To go "
+        "back in time instead, put back every node's folder of the same moment."
+    )
