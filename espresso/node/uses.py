@@ -3,7 +3,7 @@
 The coordinator's count is raised first, so only an older copy of it can be behind the folder's.
 """
 
-from contextlib import suppress
+import logging
 
 from msgspec import structs
 
@@ -12,6 +12,8 @@ from espresso.cluster.records import FolderRecord
 from espresso.coordination import Coordinator
 from espresso.model.errors import SetupError
 from espresso.node.folder import DataFolder, FolderOwner
+
+_log = logging.getLogger(__name__)
 
 
 async def require_all_uses_known(coordinator: Coordinator, owner: FolderOwner) -> None:
@@ -27,9 +29,11 @@ async def count_use(coordinator: Coordinator, folder: DataFolder, owner: FolderO
         FolderRecord,
         lambda before: FolderRecord(before.uses + 1 if before else 1),
     )
-    # With a full disk the node must still run, to serve reads and deletes.
-    with suppress(SetupError):
+    try:
         folder.set_owner(structs.replace(owner, uses=counted.uses))
+    except SetupError as error:
+        # With a full disk the node must still run, to serve reads and deletes.
+        _log.warning("An older copy of the coordinator may not be detected. %s", error)
 
 
 def coordinator_went_back(data: str) -> SetupError:

@@ -177,6 +177,16 @@ async def test_the_folder_of_a_removed_node_starts_after_another_has_had_its_nam
         assert (await node.http.get("/_health")).status == 200
 
 
+async def test_a_node_that_cannot_count_its_start_serves_and_says_so(tmp_path):
+    async with Cluster(tmp_path, 1) as cluster:
+        db, node = await cluster.create_database(), cluster["n1"]
+        node.kill()
+        (node.data / "node.new").mkdir()
+        await cluster.start(node)
+        await write(node.http, db, [1])
+        assert "may not be detected. Cannot write to" in node.log
+
+
 async def test_a_node_stops_without_its_coordinator_and_says_what_that_costs(tmp_path):
     async with Cluster(tmp_path, 1) as cluster:
         await write(cluster.http, await cluster.create_database(), [1])
