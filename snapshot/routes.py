@@ -22,8 +22,8 @@ from espresso.cluster.metadata.records import BackupRound
 from espresso.cluster.metadata.view import View
 from espresso.cluster.rpc.gateway import Gateway
 from espresso.model import limits
-from espresso.model.entries import moment
 from espresso.model.errors import BackupDamaged, NotFound, Unavailable
+from espresso.model.times import moment
 from espresso.router.http import requests
 from espresso.router.http.endpoints import Resource, answers, header, in_query, route, takes
 from espresso.router.http.responses import answer

@@ -10,8 +10,9 @@ from databus.bootstrap import Block
 from databus.relay.cursors import StreamPosition
 from databus.relay.key_filter import KeyFilter
 from databus.relay.versions import PinnedVersions
-from espresso.model.entries import DROPS, Change, Entry, Row, dropped_table, moment
+from espresso.model.entries import DROPS, Change, Entry, Row, dropped_table
 from espresso.model.json_text import compact_json, json_lines
+from espresso.model.times import moment
 from espresso.model.versions import etag_of
 from espresso.router.http import shapes
 from espresso.schema.catalog import Catalog, Table

@@ -23,7 +23,6 @@ from databus.relay.versions import PinnedVersions
 from espresso.cluster.clock import Clock
 from espresso.concurrency import Pacer, background
 from espresso.model import limits, opaque
-from espresso.model.entries import moment
 from espresso.model.errors import (
     BadRequest,
     DatabaseNotFound,
@@ -33,6 +32,7 @@ from espresso.model.errors import (
     Unauthorized,
 )
 from espresso.model.partitions import Position
+from espresso.model.times import moment
 from espresso.router.http import requests
 from espresso.router.http.admission import Connections
 from espresso.router.http.auth import GRANT, Access

@@ -31,9 +31,9 @@ from espresso.backup.backends import DRAFT_SUFFIX
 from espresso.backup.images import ImageHeader
 from espresso.backup.location import Location, LocationError
 from espresso.model.compression import OPTIONS, zstd
-from espresso.model.entries import moment
 from espresso.model.errors import BackupDamaged, Unavailable
 from espresso.model.formats import require_format
+from espresso.model.times import moment
 from espresso.transactions.parts import Span
 
 FORMAT = 2

@@ -31,9 +31,9 @@ from espresso.cluster.metadata.records import BackupRound, DatabaseRecord, Parti
 from espresso.cluster.metadata.view import View
 from espresso.cluster.rpc.gateway import Gateway
 from espresso.coordination.interface import StepFailed
-from espresso.model.entries import moment
 from espresso.model.errors import DatabaseNotFound, EspressoError
 from espresso.model.partitions import Position
+from espresso.model.times import moment
 from espresso.worker import Worker
 
 _LONGEST_PAUSE_SECONDS = 600.0

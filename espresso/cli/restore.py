@@ -8,9 +8,8 @@ from espresso.cli.remote import json_option, with_client
 from espresso.cli.terminal import counted, report, say
 from espresso.cli.times import time_or_age
 from espresso.client import Client
-from espresso.model.entries import microseconds
 from espresso.model.errors import OutcomeUnknown
-from espresso.model.times import time_text
+from espresso.model.times import microseconds, time_text
 from espresso.server.settings import absolute_url
 
 

@@ -3,7 +3,6 @@
 An entry holds results, not requests, so applying it decides nothing and reads no clock.
 """
 
-from datetime import UTC, datetime, timedelta
 from enum import IntEnum
 from typing import Annotated
 
@@ -35,7 +34,6 @@ NOT_RESTORED = (ANSWERS, LOCKS, SERIALS, SHARES, UNIQUE_BUILDS)
 """Their rows mean nothing in a database that is restored from a backup."""
 
 _OVERHEAD_BYTES = 300
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 Storable = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 """msgpack carries larger numbers than SQLite takes, and a node stops if it cannot store a row."""
@@ -126,14 +124,6 @@ class Entry(Struct, array_like=True, frozen=True, gc=False):
             if change.before:
                 size += change.before.size
         return size
-
-
-def moment(time: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=time)
-
-
-def microseconds(moment: datetime) -> int:
-    return (moment - _EPOCH) // timedelta(microseconds=1)
 
 
 def table_key(table: int) -> bytes:

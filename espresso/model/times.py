@@ -1,15 +1,23 @@
-"""Times as users give them. Inside, a time is microseconds since 1970."""
+"""Times: microseconds since 1970 inside, and ISO 8601 as users give and see them."""
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
-from espresso.model.entries import microseconds, moment
 from espresso.model.errors import BadRequest
 
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[Tt ]|$)")
 _LOST_PLUS = re.compile(r"(?<=:[0-9]{2})([.,][0-9]+)? (?=[0-9]{2}(?::?[0-9]{2})?$)")
 _SKEW = 5_000_000
 """A caller's clock may be so far ahead, and its present still counts as ours."""
+
+
+def moment(time: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=time)
+
+
+def microseconds(moment: datetime) -> int:
+    return (moment - _EPOCH) // timedelta(microseconds=1)
 
 
 def looks_like_time(text: str) -> bool:

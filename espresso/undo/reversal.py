@@ -14,7 +14,7 @@ from espresso.cluster.clock import Clock
 from espresso.cluster.metadata.database import Database
 from espresso.cluster.rpc.gateway import Gateway
 from espresso.concurrency import Pacer, gather
-from espresso.model.entries import Row, RowId, moment
+from espresso.model.entries import Row, RowId
 from espresso.model.errors import (
     DocumentNotFound,
     DuplicateValue,
@@ -24,6 +24,7 @@ from espresso.model.errors import (
     TooLarge,
 )
 from espresso.model.keys import partition_of
+from espresso.model.times import moment
 from espresso.router.api.batches import write_each
 from espresso.undo import judge
 from espresso.undo.judge import Rewrite

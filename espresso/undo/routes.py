@@ -17,11 +17,10 @@ from espresso.history.dropped import Dropped, made_at
 from espresso.history.past import History, Past, scns_at
 from espresso.model import limits
 from espresso.model.conditions import Conditions, parse_tags
-from espresso.model.entries import moment
 from espresso.model.errors import BadRequest, EspressoError, Overloaded
 from espresso.model.json_text import json_lines
 from espresso.model.keys import partition_of
-from espresso.model.times import past_time
+from espresso.model.times import moment, past_time
 from espresso.model.versions import etag_of
 from espresso.router.api.document_endpoints import Tags
 from espresso.router.api.history import TimeText

@@ -9,11 +9,12 @@ from msgspec import Raw, Struct, msgpack
 from espresso.cluster.metadata.database import Database
 from espresso.cluster.metadata.view import View
 from espresso.cluster.rpc.gateway import Gateway
-from espresso.model.entries import CONFLICTS, Row, moment
+from espresso.model.entries import CONFLICTS, Row
 from espresso.model.errors import NotFound
 from espresso.model.json_text import compact_json
 from espresso.model.keys import partition_of
 from espresso.model.partitions import datacenter_of
+from espresso.model.times import moment
 from espresso.model.versions import etag_of, origin_of, time_of
 from espresso.router.api.listings import Listing, Paging
 from espresso.router.api.rows import able_to_read

@@ -14,10 +14,9 @@ from espresso.files.spellings import respelled, takes
 from espresso.model import opaque
 from espresso.model.conditions import parse_tags
 from espresso.model.dotted_names import join_name, split_name, split_names
-from espresso.model.entries import moment
 from espresso.model.errors import BadRequest, InvalidDocument, InvalidQuery, SetupError
 from espresso.model.json_text import compact_json, json_lines
-from espresso.model.times import past_time, time_text
+from espresso.model.times import moment, past_time, time_text
 from espresso.query.expiry_field import expiry_in
 from espresso.router.http.events import as_events
 from replicator.engine.secrets import require_url, shown_url, without_secrets

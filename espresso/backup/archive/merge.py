@@ -15,7 +15,8 @@ from espresso.backup.archive import objects
 from espresso.backup.archive.objects import BLOCK_BYTES, NEVER, Run, Writer
 from espresso.backup.archive.timeline import stretches_of
 from espresso.backup.location import Location
-from espresso.model.entries import Entry, microseconds
+from espresso.model.entries import Entry
+from espresso.model.times import microseconds
 
 Key = tuple[int, int]
 """A partition and a history."""

@@ -25,9 +25,10 @@ from espresso.backup import backup_files
 from espresso.backup.location import Location
 from espresso.model import limits
 from espresso.model.compression import compress, zstd
-from espresso.model.entries import CONFLICTS, DROPS, SERIALS, Audience, Entry, moment
+from espresso.model.entries import CONFLICTS, DROPS, SERIALS, Audience, Entry
 from espresso.model.errors import BackupDamaged
 from espresso.model.formats import require_format
+from espresso.model.times import moment
 from espresso.transactions.parts import NO_SERIAL, Serial, span_of
 
 T = TypeVar("T")

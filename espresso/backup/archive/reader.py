@@ -28,9 +28,10 @@ from espresso.backup.archive import definitions, objects
 from espresso.backup.archive.objects import NEVER, Block, Header, Run, Summary
 from espresso.backup.archive.timeline import Image, Timeline, timelines_of
 from espresso.backup.location import Location
-from espresso.model.entries import Change, Entry, RowId, microseconds
+from espresso.model.entries import Change, Entry, RowId
 from espresso.model.errors import BackupDamaged, SetupError, Unavailable, history_gone
 from espresso.model.partitions import Position
+from espresso.model.times import microseconds
 
 Arguments = ParamSpec("Arguments")
 T = TypeVar("T")

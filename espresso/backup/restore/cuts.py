@@ -14,10 +14,11 @@ from espresso.backup.archive.clock_falls import Mark
 from espresso.backup.archive.objects import NEVER
 from espresso.backup.archive.reader import Archive
 from espresso.backup.archive.timeline import EMPTY, Image, Timeline, timeline_at, timelines_of
-from espresso.model.entries import Entry, microseconds
+from espresso.model.entries import Entry
 from espresso.model.errors import BackupDamaged
 from espresso.model.partitions import Position
 from espresso.model.scn import describe_scn
+from espresso.model.times import microseconds
 from espresso.transactions.parts import Part
 
 

@@ -31,11 +31,11 @@ from espresso.cluster.metadata.view import View
 from espresso.cluster.rpc.gateway import Gateway
 from espresso.concurrency import gather
 from espresso.coordination.interface import Create, StepFailed
-from espresso.model.entries import microseconds
 from espresso.model.errors import Conflict, EspressoError, Unavailable
 from espresso.model.names import require_name
 from espresso.model.partitions import Position
 from espresso.model.scn import generation_of
+from espresso.model.times import microseconds
 from espresso.worker import Worker
 
 

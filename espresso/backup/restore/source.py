@@ -17,9 +17,8 @@ from espresso.backup.registry import BackedUpDefinition, ids_named
 from espresso.cluster.metadata import compare_and_set, records
 from espresso.cluster.metadata.records import DatabaseRecord
 from espresso.cluster.metadata.view import View
-from espresso.model.entries import microseconds, moment
 from espresso.model.errors import BackupDamaged, Conflict, NotFound, SetupError
-from espresso.model.times import time_text
+from espresso.model.times import microseconds, moment, time_text
 
 _MOST_NAMED = 20
 """How many candidates an error's text names. Its `databases` has them all."""

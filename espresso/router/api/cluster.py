@@ -17,9 +17,9 @@ from espresso.cluster.metadata.view import View
 from espresso.cluster.rpc.gateway import Gateway
 from espresso.cluster.rpc.messages import Checksum, GetStatus, Health, NodeStatus
 from espresso.model import limits
-from espresso.model.entries import moment
 from espresso.model.errors import DiskFull, Unavailable
 from espresso.model.formats import API
+from espresso.model.times import moment
 from espresso.router.http import requests
 from espresso.router.http.auth import GRANT, needs
 from espresso.router.http.endpoints import Resource, answers, in_query, route, takes

@@ -11,10 +11,10 @@ from espresso.concurrency import Pacer
 from espresso.history.dropped import Dropped
 from espresso.history.past import History, Past
 from espresso.model import limits
-from espresso.model.entries import Audience, Entry, Row, RowId, moment
+from espresso.model.entries import Audience, Entry, Row, RowId
 from espresso.model.errors import BadRequest, DocumentNotFound
 from espresso.model.keys import Key, partition_of
-from espresso.model.times import past_time, time_text
+from espresso.model.times import moment, past_time, time_text
 from espresso.model.versions import etag_of
 from espresso.router.api.definitions import database_with
 from espresso.router.api.listings import Paging
