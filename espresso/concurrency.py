@@ -52,7 +52,7 @@ class Pacer:
 
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
-        self._thread = asyncio.Lock()
+        self._thread, self._second_thread = asyncio.Lock(), asyncio.Lock()
         self._needs_rest = False
         self.is_turn_spent = False
 
@@ -74,6 +74,11 @@ class Pacer:
     async def in_thread(self, work: Callable[[], T]) -> T:
         """Runs work that cannot be sliced. One thread at a time leaves the loop half the GIL."""
         async with self._thread:
+            return await asyncio.to_thread(work)
+
+    async def in_second_thread(self, work: Callable[[], T]) -> T:
+        """For work that a data file's commits wait for, which must not queue behind requests."""
+        async with self._second_thread:
             return await asyncio.to_thread(work)
 
     def _measure_turn(self, started: float) -> None:

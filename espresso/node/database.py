@@ -82,7 +82,8 @@ class HostedDatabase:
         """For one replica, give or take an entry."""
         self.committed, self.needs_sweeping, self.needs_indexing = Signal(), Signal(), Signal()
         self._definition, self._revision = definition, -1
-        self._tasks, self._view, self._peers, self._updates = tasks, view, peers, updates
+        self.tasks, self.pacer = tasks, pacer
+        self._view, self._peers, self._updates = view, peers, updates
         self._health, self._disk, self._catch_ups, self._fill = health, disk, catch_ups, fill
         self._group_commit, self._apply_queue = GroupCommit(), ApplyQueue()
         self.send = Bundles(self.id, peers).add
@@ -203,7 +204,7 @@ class HostedDatabase:
                 await asyncio.sleep(_RECHECK_SECONDS)
             found(entries)
 
-        self._tasks.start(read())
+        self.tasks.start(read())
 
     def flush_soon(self, hosted: HostedReplica) -> None:
         self._group_commit.add(hosted)
@@ -299,7 +300,7 @@ class _Partition:
         self._store(renamed, steps.set_identity(stored.id, renamed.identity), done)
 
     def load(self, needed: Needed, done: Callable[[StoredReplica | None, float], None]) -> None:
-        self._loading = self._database._tasks.start(self._load(needed, done))
+        self._loading = self._database.tasks.start(self._load(needed, done))
 
     def cancel_load(self) -> None:
         if self._loading:
@@ -342,7 +343,7 @@ class _Partition:
             await asyncio.sleep(0 if is_latest else _RECHECK_SECONDS)
             database._tell(done, is_latest)
 
-        database._tasks.start(confirm())
+        database.tasks.start(confirm())
 
     def _store(
         self, stored: StoredReplica, step: Step, done: Callable[[StoredReplica, float], None]

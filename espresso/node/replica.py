@@ -17,7 +17,7 @@ from typing import Any, Protocol
 from msgspec import structs
 
 from espresso.cluster.metadata.database import Database
-from espresso.concurrency import Signal
+from espresso.concurrency import Background, Pacer, Signal
 from espresso.model import limits
 from espresso.model.entries import Change, Entry, Row
 from espresso.model.errors import DiskFull, NotReady, SetupError
@@ -38,7 +38,7 @@ from espresso.storage import steps
 from espresso.storage.log.runs import decode_entries, encode_entries, run_of
 from espresso.storage.reader import StoredReplica
 from espresso.storage.steps import Step
-from espresso.storage.store import Store
+from espresso.storage.store import Store, Work
 from espresso.transport.frames import UNREADABLE
 from espresso.writes.idempotency import AnswerRetention
 from espresso.writes.operations import Origin
@@ -54,6 +54,8 @@ class Host(Protocol):
     node: str
     store: Store
     needs_indexing: Signal
+    pacer: Pacer
+    tasks: Background
 
     @property
     def definition(self) -> Database: ...
@@ -98,7 +100,9 @@ class HostedReplica:
         self.is_closed = False
         self.horizon = stored.horizon
         """The log holds every change after this SCN."""
-        self.indexes = ReplicaIndexes(self.id, stored.builds, host.store, host.needs_indexing.fire)
+        self.indexes = ReplicaIndexes(
+            self.id, stored.builds, host.store, host.needs_indexing.fire, host.pacer, host.tasks
+        )
         self.answers = AnswerRetention(stored.time, monotonic())
         self.recent = RecentChanges()
         self._host, self._store = host, host.store
@@ -373,9 +377,10 @@ class HostedReplica:
             self.recent.add(entries)
         self.answers.on_applied(time, now)
         forgotten, is_linked = self.answers.through(time, now), bool(database.record.datacenters)
-        work = steps.apply(self.id, entries, forgotten, keep_tombstones=is_linked)
+        applying = steps.apply(self.id, entries, forgotten, keep_tombstones=is_linked)
+        work: Work = applying
         if database.indexers or self.indexes.builds:
-            work += self.indexes.steps_for(database, entries)
+            work = self.indexes.steps_for(database, entries, applying)
         size = self.log.size_of(entries)
         self._store.submit(work, size, partial(self._on_applied, entries[-1].scn))
         return size

@@ -51,6 +51,8 @@ class Indexer:
         self._compounded = {name for _, names in self._indexes if names[1:] for name in names}
         self._searched = [FieldPath(table.schemas.latest, name) for name in table.search]
         self.analyzer = Analyzer(table.language)
+        self.passes = len(self._paths) + len(self._compounded) + len(self._searched)
+        """How often it may go over the whole of a document."""
 
     def terms(self, document: Document, version: int | None = None) -> list[str]:
         """`version` is the one that the document comes in."""

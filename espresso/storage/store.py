@@ -60,6 +60,9 @@ _VACUUM_SECONDS = 0.1
 _RETRY_SECONDS = 0.2
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
 
+Work = Sequence[Step] | asyncio.Task[list[Step]]
+"""Steps, or the task that is making them. All that is submitted later waits for that."""
+
 _WRITER_SETTINGS = f"""
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;  -- syncs a checkpoint, and no commit
@@ -102,7 +105,7 @@ class Store:
         self._path = path
         self._writer, self._wal = writer, wal
         self._turn = asyncio.Lock()
-        self._queue: deque[tuple[Sequence[Step], int, Callable[[], object], bool]] = deque()
+        self._queue: deque[tuple[Work, int, Callable[[], object], bool]] = deque()
         self._backlog, self._most_backlog = 0, _BACKLOG_BYTES
         self._has_work = asyncio.Event()
         self._usage: Usage | None = None
@@ -115,7 +118,7 @@ class Store:
 
     def submit(
         self,
-        work: Sequence[Step],
+        work: Work,
         size: int = 0,
         done: Callable[[], object] = lambda: None,
         *,
@@ -200,6 +203,8 @@ class Store:
         return replace(stored, unapplied=entries, generation=generation)
 
     async def _commit_a_batch(self) -> None:
+        if isinstance(first := self._queue[0][0], asyncio.Task):
+            await first
         batch, callbacks, must_sync = self._take_batch()
         while not await self._try_to_commit(batch):
             self._is_stalled = True
@@ -226,9 +231,14 @@ class Store:
         callbacks = []
         size, must_sync = 0, False
         while self._queue and size < _BATCH_BYTES:
-            if batch and len(batch) + len(self._queue[0][0]) > _STATEMENT_STEPS:
+            work, work_size, done, sync = self._queue[0]
+            if isinstance(work, asyncio.Task):
+                if not work.done():
+                    break
+                work = work.result()
+            if batch and len(batch) + len(work) > _STATEMENT_STEPS:
                 break
-            work, work_size, done, sync = self._queue.popleft()
+            self._queue.popleft()
             batch += work
             size += work_size
             must_sync |= sync

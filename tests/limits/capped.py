@@ -29,6 +29,12 @@ class CappedServer(Server):
         pid, (_, hard) = self.process.pid, resource.getrlimit(resource.RLIMIT_DATA)
         resource.prlimit(pid, resource.RLIMIT_DATA, (_bytes(pid, "VmData") + ROOM, hard))
 
+    def loop_seconds(self):
+        """The CPU time of the main thread, which runs the event loop."""
+        pid = self.process.pid
+        fields = Path(f"/proc/{pid}/task/{pid}/stat").read_text().rpartition(")")[2].split()
+        return sum(map(int, fields[11:13])) / sysconf("SC_CLK_TCK")
+
     @contextmanager
     def measured(self):
         """Yields a `Cost` that is filled in when the block ends. Its time includes the workers'."""

@@ -7,7 +7,6 @@ from espresso.concurrency import Pacer, wait
 from espresso.model import limits
 from espresso.node.database import HostedDatabase
 from espresso.node.disk_space import DiskSpace
-from espresso.node.query.indexes import index_step
 from espresso.node.replica import HostedReplica
 from espresso.storage import scans, steps
 from espresso.storage.reader import Build
@@ -66,10 +65,10 @@ async def _build(
         is_stale = (indexer.ids if indexer else frozenset()) != build.target
         if is_stale or any(map(catalog.predates, rows)) or _lacks_room(build, disk):
             return False
-        work = [
-            index_step(hosted.id, indexer, row) if indexer else steps.unindex_row(hosted.id, row)
-            for row in rows
-        ]
+        work = await indexes.steps_for_page(indexer, rows)
+        is_dropped = table not in database.definition.catalog.by_id
+        if hosted.is_closed or indexes.builds[table] is not build or is_dropped:
+            return True  # That came about while a thread had the page.
         ready = build.ready if page.has_more else build.target
         after = structs.replace(build, ready=ready, position=page.next_key)
         await store.write([*work, steps.set_build(hosted.id, table, after)])

@@ -5,19 +5,26 @@ changes, a *build* goes over the older rows, and an index is *ready* once a whol
 
 The words in a search index also depend on this node's own software: its Unicode tables, its
 stemmer. A build notes their signature, and an index with another is no longer ready.
+
+A long array or text takes seconds to index, so heavy rows go to a thread. Their steps keep their
+place in the store's queue meanwhile.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from time import monotonic
 
 from msgspec import structs
 
 from espresso.cluster.metadata.database import Database
+from espresso.concurrency import Background, Pacer
 from espresso.model.entries import Entry, Row
 from espresso.query.indexer import Indexer
+from espresso.query.work import by_weight, is_heavy
 from espresso.storage import steps
 from espresso.storage.reader import Build
 from espresso.storage.steps import Step
-from espresso.storage.store import Store
+from espresso.storage.store import Store, Work
 
 _NONE = Build(frozenset(), frozenset(), None)
 
@@ -31,6 +38,8 @@ class ReplicaIndexes:
         builds: Iterable[tuple[int, Build]],
         store: Store,
         wake: Callable[[], None],
+        pacer: Pacer,
+        tasks: Background,
     ) -> None:
         self.builds = dict(builds)
         """By table, as they will be once what has been submitted is written."""
@@ -38,6 +47,7 @@ class ReplicaIndexes:
         self._replica = replica
         self._store = store
         self._wake = wake
+        self._pacer, self._tasks = pacer, tasks
 
     def is_ready(self, table: int, index: int) -> bool:
         return index in self.builds.get(table, _NONE).ready
@@ -79,9 +89,9 @@ class ReplicaIndexes:
         self.builds[table], self.progress[table] = after, min(1.0, progress)
         return True
 
-    def steps_for(self, database: Database, entries: Sequence[Entry]) -> list[Step]:
-        """These go after the steps that apply the entries, in the same transaction."""
-        work = self.retarget(database)
+    def steps_for(self, database: Database, entries: Sequence[Entry], applying: list[Step]) -> Work:
+        """The steps that apply the entries, and then those that index them."""
+        work, rows = applying + self.retarget(database), []
         newest = {
             (change.row.table, change.row.key): change.row
             for entry in entries
@@ -94,8 +104,37 @@ class ReplicaIndexes:
                 build = structs.replace(self.builds[row.table], ready=frozenset(), position=b"")
                 work.append(self._set(row.table, build))
             elif row.body is not None and (indexer := database.indexers.get(row.table)):
-                work.append(index_step(self._replica, indexer, row))
+                rows.append((indexer, row))
+        return self._with_index_steps(work, rows) if rows else work
+
+    def _with_index_steps(self, work: list[Step], rows: list[tuple[Indexer, Row]]) -> Work:
+        pacer, started = self._pacer, monotonic()
+        make = partial(_index_steps, self._replica, rows)
+
+        async def in_thread() -> list[Step]:
+            return work + await pacer.in_second_thread(make)
+
+        if pacer.is_turn_spent or is_heavy(_weight(rows)):
+            return self._tasks.start(in_thread())
+        work += make()
+        pacer.worked_since(started)
         return work
+
+    async def steps_for_page(self, indexer: Indexer | None, page: list[Row]) -> list[Step]:
+        """For a build. With no indexer, the table has no index left."""
+        if indexer is None:
+            return [steps.unindex_row(self._replica, row) for row in page]
+        rows = [(indexer, row) for row in page]
+        make = partial(_index_steps, self._replica, rows)
+        return await by_weight(self._pacer, _weight(rows), make)
+
+
+def _weight(rows: list[tuple[Indexer, Row]]) -> int:
+    return sum(indexer.passes * len(row.body or b"") for indexer, row in rows)
+
+
+def _index_steps(replica: int, rows: list[tuple[Indexer, Row]]) -> list[Step]:
+    return [index_step(replica, indexer, row) for indexer, row in rows]
 
 
 def index_step(replica: int, indexer: Indexer, row: Row) -> Step:
