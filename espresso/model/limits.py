@@ -21,6 +21,8 @@ BULK_BYTES = 32 * MIB
 SCHEMA_BYTES = 256 * KIB
 UNION_BRANCHES = 256
 PARTITIONS = 1024
+SINKS = 256
+"""Each has connections and batches of its own, and stores a checkpoint every second."""
 PAGE_DOCUMENTS = 10_000
 PAGE_BYTES = 4 * MIB
 ORDER_FIELDS = 8

@@ -81,6 +81,7 @@ class Sinks(Resource, tag="Sinks"):
         self._reporter = Reporter(self._view, relay.sources.gateway)
         self._sinks = Registry(self._view, "sink", SinkRecord, self._view.sinks)
         self._trust = trust
+        self._editing = asyncio.Lock()
 
     async def metrics(self) -> list[Metric]:
         return status_metrics("sink", await self._describe(self._view.sinks))
@@ -118,9 +119,15 @@ class Sinks(Resource, tag="Sinks"):
             )
         old = await self._sinks.read(name)
         first = old or await self._new(name, given)
-        sink = await self._sinks.edit(
-            name, lambda known: self._changed(name, known or first, given)
-        )
+        async with self._editing:  # So that each new sink is counted before the next.
+            if not old and len(self._view.sinks.keys() - {name}) >= limits.SINKS:
+                raise Conflict(
+                    f"A cluster may have {limits.SINKS} sinks at most. Delete one, or let one "
+                    "sink carry several tables."
+                )
+            sink = await self._sinks.edit(
+                name, lambda known: self._changed(name, known or first, given)
+            )
         return answer(_settings_of(name, sink), 201 if not old and sink.id == first.id else 200)
 
     @route("DELETE /_sinks/{name}", "deleteSink", "admin", problems=[504], name="search")

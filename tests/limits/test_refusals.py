@@ -16,6 +16,7 @@ from tests.limits.helpers import (
     import_file,
     multi_get,
     names,
+    new_database,
     post,
     put,
     puts,
@@ -25,8 +26,10 @@ from tests.limits.helpers import (
     table,
     update,
 )
+from tests.query.helpers import tuned
 from tests.router.api.helpers import refused
-from tests.support.waiting import free_port
+from tests.support.servers import Http, Server
+from tests.support.waiting import free_port, until
 
 QUERY, UPDATE, SHAPE = (400, "invalid_query"), (400, "invalid_update"), (400, "bad_request")
 TOO_LARGE = 413, "too_large"
@@ -90,9 +93,17 @@ def zipped_file(size):
     return import_file(line * (size // MIB) + gzip.compress(b" " * (size % MIB)))
 
 
-def sink(tables=1, url=100):
+def sink(tables=1, url=100, name="{db}", **settings):
     to = f"http://127.0.0.1:{free_port()}/".ljust(url, "x")
-    return "PUT", "/_sinks/{db}", {"database": "{db}", "to": to, "tables": ["t"] * tables}
+    body = {"database": "{db}", "to": to, "tables": ["t"] * tables}
+    return "PUT", f"/_sinks/{name}", body | settings
+
+
+def long_update(size):
+    """The server measures the operators as they were sent."""
+    operators = b'{"$set":{"a":1}'.ljust(size - 1) + b"}"
+    body = b'{"table":"t","key":["a"],"upsert":true,"update":%b}' % operators
+    return "POST", "/{db}/_update", body
 
 
 def ticket(seconds=60):
@@ -136,6 +147,7 @@ LIMITS = {
     "update fields": Limit(
         dotted_sets, 100_000, 800_000, UPDATE, "100,000 fields.*Split it", is_slow=True
     ),
+    "update bytes": Limit(long_update, 2 * MIB, 7 * MIB, TOO_LARGE, "update.*2 MiB.*Split it"),
     "pulls": Limit(
         lambda n: update({"$pull": dict.fromkeys(names(n), 1)}),
         20_000, 150_000, UPDATE, r"\$pull.*20,000 values.*Split it", is_slow=True,
@@ -183,6 +195,10 @@ LIMITS = {
     "ticket seconds": Limit(ticket, 7 * 86_400, 10**30, SHAPE, "<= 604800.*seconds"),
     "sink tables": Limit(sink, 1000, 200_000, SHAPE, "<= 1000.*tables"),
     "sink URL": Limit(lambda n: sink(url=n), 4096, 1_000_000, SHAPE, "<= 4096.*to"),
+    "sink secret": Limit(
+        lambda n: sink(to=f"postgresql://me@127.0.0.1:{free_port()}/copy", secret="x" * n),
+        1024, 1_000_000, SHAPE, "1 to 1,024 characters", is_slow=True,
+    ),
     "columns": Limit(
         lambda n: import_file(csv_file(n, 2)),
         16_384, 1_000_000, TOO_LARGE, "16,384 columns.*JSON Lines", is_slow=True,
@@ -199,6 +215,11 @@ BODIES = {
     "delete many": (post("_delete_many", table="t", where={}), 8 * MIB, "8 MiB"),
     "undo": (post("_undo", **{"from": "2025-01-01T00:00:00Z"}), MIB, "1 MiB"),
     "ticket": (ticket(), 16 * KIB, "16 KiB"),
+    "update many": (
+        post("_update_many", table="t", where={}, update={"$set": {"a": 1}}),
+        8 * MIB,
+        "8 MiB",
+    ),
 }
 GZIP = {"Content-Encoding": "gzip"}
 
@@ -251,6 +272,42 @@ async def test_a_body_has_its_limit(http, db, asked, most, words):
         assert detail.endswith(f"{words} at most. Split it up.")
     assert await http.changes(db) == []
     assert (answer := await of_size(most)).status in (200, 201), answer
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "most", "words"),
+    [
+        ("POST", "/_restore", 8 * KIB, "8 KiB"),
+        ("POST", "/{db}/_revert", MIB, "1 MiB"),
+        ("POST", "/{db}/_changes", MIB, "1 MiB"),
+        ("PUT", "/_schemas/{db}/t", MIB, "1 MiB"),
+        ("PUT", "/_sinks/{db}", MIB, "1 MiB"),
+    ],
+)
+async def test_a_body_is_parsed_only_within_its_limit(http, db, method, path, most, words):
+    refused(await send(http, db, (method, path, b"[]".ljust(most))), *SHAPE)
+    answer = await send(http, db, (method, path, b"[]".ljust(most + 1)))
+    assert f"{words} at most" in refused(answer, *TOO_LARGE)["detail"]
+
+
+async def test_sinks_are_limited_and_those_past_the_limit_still_change(tmp_path):
+    data = tmp_path / "data"
+    with Server(data, prefix=tuned("model.limits.SINKS=2")) as server:
+        async with Http(server.url) as http:
+            db = await new_database(http)
+            await succeed(http, db, sink(name="a"), sink(name="b"))
+    with Server(data, prefix=tuned("model.limits.SINKS=1")) as server:
+        async with Http(server.url) as http:
+
+            async def has_room():
+                return (await send(http, db, sink(name="c"))).status == 201
+
+            answer = await send(http, db, sink(name="c"))
+            assert "1 sinks at most. Delete one" in refused(answer, 409, "conflict")["detail"]
+            await succeed(http, db, sink(name="a", url=200))
+            for name in "ab":
+                assert (await http.delete(f"/_sinks/{name}")).status == 204
+            await until(has_room)
 
 
 @pytest.mark.long

@@ -5,9 +5,11 @@ The simulator's mutants name the stories that catch them.
 
 from math import inf
 
+from msgspec import structs
+
 from espresso.model import limits
 from espresso.model.entries import LOCKS, SHARES, Change, Entry
-from espresso.model.errors import NotReady, OutcomeUnknown
+from espresso.model.errors import NotReady, OutcomeUnknown, Overloaded
 from espresso.model.keys import encode_key
 from espresso.transactions import parts, timing
 from espresso.transactions.messages import Advance, Advanced, Locked
@@ -146,6 +148,18 @@ def test_a_sequencer_that_may_not_log_abandons_its_batch():
     master.grant()
     assert kinds(answers) == [NotReady]
     assert [advance for _, advance, _ in master.calls] == [Advance((2, 2))] * 2
+
+
+def test_a_sequencer_refuses_what_would_take_its_queue_past_48_mib():
+    master = Scripted()
+    sequencer, answers = Sequencer(master), []
+    put = accounts.operation(Step("put", IN_1, Account(1)))
+    writes = WriteBatch([structs.replace(put, document=bytes(limits.MIB))])
+    for _ in range(48):  # Each weighs a little more than its document.
+        sequencer.submit(writes, 1, (), 0.0, answers.append)
+    assert kinds(answers) == [Overloaded]
+    assert 47 * limits.MIB < sequencer.queued_bytes <= 48 * limits.MIB
+    assert submit(sequencer, "put", IN_1, IN_2) == []
 
 
 # 2. Lock
