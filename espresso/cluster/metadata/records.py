@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal, TypeVar
 
-from msgspec import Meta, Raw, Struct, json, structs
+from msgspec import DecodeError, Meta, Raw, Struct, json, structs
 
 from espresso.coordination.interface import Set
+from espresso.model.errors import SetupError
 from espresso.model.expiry import Reprieve
 from espresso.model.field_groups import FieldGroup
 from espresso.model.formats import require_format
@@ -508,6 +509,14 @@ def pack(record: Any) -> bytes:
 
 
 def unpack(data: bytes, kind: type[Record]) -> Record:
-    envelope = json.decode(data, type=_Envelope)
-    require_format("A record in the coordinator", envelope.format, FORMAT)
-    return json.decode(envelope.record, type=kind)
+    try:
+        envelope = json.decode(data, type=_Envelope)
+        require_format("A record in the coordinator", envelope.format, FORMAT)
+        return json.decode(envelope.record, type=kind)
+    except (DecodeError, UnicodeError, RecursionError):
+        # The cause may quote the record, and some records hold secrets.
+        raise SetupError(
+            f"A record in the coordinator ({kind.__name__}) is damaged, or is not Espresso's. "
+            "If it was edited, put back what it held. If not, start a new cluster and use "
+            "`espresso restore`."
+        ) from None
