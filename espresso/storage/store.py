@@ -23,6 +23,7 @@ from itertools import chain
 from pathlib import Path
 
 import aiosqlite
+from msgspec import DecodeError
 
 from espresso.concurrency import Signal, background
 from espresso.model import limits
@@ -318,15 +319,21 @@ async def open_store(path: Path, log_retention: int = _LOG_RETENTION) -> AsyncIt
             # The low byte is the kind of error. A file on a failing disk is not one to move away.
             if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_IOERR:
                 raise cannot_write(path, error) from error
-            raise SetupError(
-                f"Cannot open the data file {path}: {error}. Check its permissions; if it is "
-                f"damaged, move it away with {log_folder(path).name}. Other replicas then refill "
-                "the node; with none, use `espresso restore`."
-            ) from error
+            raise _cannot_open(path, error) from error
+        except (DecodeError, UnicodeError) as error:  # SQLite sees no damage within a value.
+            raise _cannot_open(path, error) from error
         try:
             yield store
         finally:
             store.reader.is_closed = True
+
+
+def _cannot_open(path: Path, error: Exception) -> SetupError:
+    return SetupError(
+        f"Cannot open the data file {path}: {error}. Check its permissions; if it is "
+        f"damaged, move it away with {log_folder(path).name}. Other replicas then refill "
+        "the node; with none, use `espresso restore`."
+    )
 
 
 async def _open(path: Path, log_retention: int, stack: AsyncExitStack) -> Store:

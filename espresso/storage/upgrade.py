@@ -11,14 +11,15 @@ The old index of tombstones is dropped last, and while it is there the file is n
 import asyncio
 import logging
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import aiosqlite
-from msgspec import msgpack
+from msgspec import DecodeError, msgpack
 
 from espresso.model import limits
 from espresso.model.entries import Entry
-from espresso.model.errors import DiskFull
+from espresso.model.errors import DiskFull, SetupError
 from espresso.storage import layout
 from espresso.storage.files import beside, log_folder, write_again
 from espresso.storage.log.runs import encode_entries, run_of
@@ -34,6 +35,7 @@ _IS_KEPT = """log.replica = replicas.id AND partition NOT NULL
     AND (scn > applied OR log.id > (SELECT max(id) FROM log) - {retention})"""
 _KEPT = f"FROM log CROSS JOIN replicas ON {_IS_KEPT}"
 _LEFT_OUT = f"FROM log WHERE log.replica = replicas.id AND NOT ({_IS_KEPT})"
+_BEFORE = "SELECT max(scn) FROM log AS other WHERE other.replica = log.replica AND scn < log.scn"
 _BEGIN = f"""
 BEGIN;
 UPDATE replicas SET trimmed = ifnull((SELECT max(scn) {_LEFT_OUT}), trimmed),
@@ -74,7 +76,7 @@ async def upgrade(writer: aiosqlite.Connection, path: Path, format: int, retenti
         _erase_copy(path, id)
         try:
             await _copy_log(writer, path, id, retention)
-        except OSError:
+        except (OSError, SetupError):
             _erase_copy(path, id)  # It may have taken the last byte of the disk.
             raise
         await writer.executescript(_BEGIN.format(retention=retention))
@@ -106,13 +108,28 @@ async def _copy_log(writer: aiosqlite.Connection, path: Path, id: str, retention
         log.waits_for_room, done = False, 0
         while done < last:
             found = await writer.execute_fetchall(
-                f"SELECT log.id, replica, entry {kept} WHERE log.id > :done AND log.id <= "
+                f"SELECT log.id, replica, entry, scn, ({_BEFORE}), trimmed {kept} "
+                "WHERE log.id > :done AND log.id <= "
                 f"(SELECT log.id {kept} WHERE log.id > :done ORDER BY log.id LIMIT 1) + :bytes "
                 "ORDER BY log.id",
                 {"done": done, "bytes": min(_GROUP_BYTES, segment_bytes_for(retention))},
             )
             entries = defaultdict[int, list[Entry]](list)
-            for done, replica, entry in found:  # noqa: B007
-                entries[replica].append(_decode_entry(entry))
+            for done, replica, *stored in found:  # noqa: B007
+                entries[replica].append(_checked(path, *stored))
             await log.append([run_of(of, run, encode_entries(run)) for of, run in entries.items()])
             await log.seal_if_full()
+
+
+def _checked(path: Path, data: bytes, scn: int, before: int | None, trimmed: int) -> Entry:
+    """Format 1 has no checksum, and one misplaced entry would spoil the whole of the new log."""
+    with suppress(DecodeError, UnicodeError, RecursionError):
+        entry = _decode_entry(data)
+        follows = 0 <= entry.previous <= trimmed if before is None else entry.previous == before
+        if entry.scn == scn and follows and max(abs(entry.time), abs(entry.wall_time)) < 2**63:
+            return entry
+    raise SetupError(
+        f"An entry of the log in {path} is damaged, so the file was not upgraded. Start once with "
+        "a lower --log-retention, which leaves older entries out. If even 0 fails, move the file "
+        "away. Other replicas then refill the node; with none, use `espresso restore`."
+    )

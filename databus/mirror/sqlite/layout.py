@@ -76,9 +76,10 @@ class Layout:
             _exact(field) if self._storage[field].exact and not is_format_1 else _plain(field)
             for field in self._storage
         ]
-        columns = [quoted(self.columns[slot]) if slot in self._slots else "NULL" for slot in slots]
+        # With no table before it, SQLite would read the name of a missing column as a string.
+        columns = [f"t.{quoted(self.columns[s])}" if s in self._slots else "NULL" for s in slots]
         listed = ", ".join([*columns[:_MOST_COLUMNS], *_OWN_COLUMNS])
-        return f"SELECT {listed} FROM {quoted(table)}"
+        return f"SELECT {listed} FROM {quoted(table)} AS t"
 
     def put(self, table: str) -> str:
         columns = [*(quoted(self.columns[slot]) for slot in self._slots), *_OWN_COLUMNS]

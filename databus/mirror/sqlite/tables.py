@@ -6,7 +6,8 @@ the one that readers know. So they never see one that is half copied or half con
 
 import itertools
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from msgspec import json
@@ -17,7 +18,9 @@ from databus.mirror.names import distinct_names, quoted
 from databus.mirror.sqlite.columns import JSON
 from databus.mirror.sqlite.layout import Layout
 from databus.mirror.sqlite.user_objects import UserObjects
+from espresso.model.errors import Refused
 from espresso.model.keys import partition_of
+from espresso.schema.avro.errors import Misfit
 
 CREATE_CATALOG = """CREATE TABLE _espresso_tables (
     sqlite_name TEXT PRIMARY KEY, name TEXT NOT NULL, is_draft INTEGER NOT NULL,
@@ -41,7 +44,9 @@ class Tables:
         for sqlite_name, name, is_draft, columns, definition in connection.execute(
             "SELECT sqlite_name, name, is_draft, columns, definition FROM _espresso_tables"
         ):
-            layout = Layout(json.decode(definition, type=Definition), json.decode(columns))
+            with _as_written(name):
+                names = json.decode(columns, type=dict[str, str])
+                layout = Layout(json.decode(definition, type=Definition), names)
             (self.drafts if is_draft else self.published)[name] = Table(name, sqlite_name, layout)
 
     def draft(self, name: str, definition: Definition, source: Table | None) -> None:
@@ -110,7 +115,8 @@ class Tables:
     def _fill(self, table: Table, source: Table, *, is_format_1: bool = False) -> None:
         rows = self._sql.execute(source.layout.select(source.sqlite_name, is_format_1=is_format_1))
         converted = (table.layout.row(*source.layout.read(row)) for row in rows)
-        self._sql.executemany(table.layout.put(table.sqlite_name), converted)
+        with _as_written(source.name):
+            self._sql.executemany(table.layout.put(table.sqlite_name), converted)
 
     def _replace_draft(self, table: Table) -> None:
         if table.name in self.drafts:
@@ -136,3 +142,12 @@ class Tables:
     def _unused_name(self, wanted: str) -> str:
         taken = [name for (name,) in self._sql.execute("SELECT name FROM sqlite_master")]
         return distinct_names({wanted: wanted}, {}, taken)[wanted]
+
+
+@contextmanager
+def _as_written(table: str) -> Iterator[None]:
+    """Around a reading of the file's own values, which any of its users could have changed."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, Misfit, Refused) as error:
+        raise sqlite3.DataError(f"the table {table!r} is not as the mirror wrote it") from error
