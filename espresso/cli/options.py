@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from ipaddress import IPv6Address
 from pathlib import Path
 from typing import Any
 
@@ -67,9 +68,10 @@ def origins(_context: click.Context, _option: click.Parameter, given: list[str])
 
 def _origin(text: str) -> str:
     with suppress(ValueError):
-        url = URL(text)
-        if _ORIGIN.fullmatch(text) and url.raw_host:
-            return str(url.origin())
+        if _ORIGIN.fullmatch(text) and (url := URL(text)).raw_host:
+            if "[" in text:
+                IPv6Address(url.raw_host)
+            return str(url.origin()).lower()  # yarl keeps the capitals of some foreign names.
     raise click.BadParameter(
         "Name each origin in full, with no path and no *, such as https://shop.example or "
         "http://localhost:8000."

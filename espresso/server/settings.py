@@ -4,6 +4,8 @@ import asyncio
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from espresso.model.errors import SetupError
+
 COORDINATOR_FILE = "coordinator.sqlite"
 REMOVED_FILE = "removed"
 """Left in the data folder of a node that was removed, so that `up` does not bring it back."""
@@ -66,7 +68,12 @@ class Settings:
 
 def absolute_url(text: str) -> str:
     """A folder must mean the same to another process."""
-    return text if "://" in text else str(Path(text).expanduser().absolute())
+    try:
+        return text if "://" in text else str(Path(text).expanduser().absolute())
+    except RuntimeError:
+        raise SetupError(
+            f"{text!r} starts with a home folder that is not known. Give the whole path."
+        ) from None
 
 
 class Stopping(asyncio.Event):

@@ -112,7 +112,7 @@ def _with_public_authorities(trust: ssl.SSLContext | bool) -> ssl.SSLContext | b
 
 
 def _url_of(text: str) -> URL:
-    with suppress(ValueError):
+    with suppress(ValueError, IndexError):  # The second is for a user in brackets and no host.
         # As it was written, since a receiver may have signed its query.
         url = URL(text, encoded=True)
         if url.host and url.port:

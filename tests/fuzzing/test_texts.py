@@ -3,11 +3,14 @@
 import re
 from contextlib import suppress
 from datetime import datetime
+from itertools import product
 
+import click
 import pytest
 from hypothesis import given
 from yarl import URL
 
+from espresso.cli.options import origins
 from espresso.client.http import base_url
 from espresso.cluster.metadata.records import SinkRecord
 from espresso.files.spellings import respelled, takes
@@ -18,6 +21,7 @@ from espresso.model.errors import BadRequest, InvalidDocument, InvalidQuery, Set
 from espresso.model.json_text import compact_json, json_lines
 from espresso.model.times import moment, past_time, time_text
 from espresso.query.expiry_field import expiry_in
+from espresso.router.http.auth import _is_own_host
 from espresso.router.http.events import as_events
 from replicator.engine.secrets import require_url, shown_url, without_secrets
 from replicator.targets import target_of
@@ -143,6 +147,20 @@ def test_a_sink_is_refused_or_made_and_neither_shows_its_secret(random):
         if sink.to.count("hunter2") == url.count("hunter2") == secret_places(sink.to):
             assert "hunter2" not in said, sink.to
         assert "A" * 16 not in said
+
+
+def test_no_order_of_the_signs_around_a_host_breaks_a_parser_of_urls():
+    signs = ["[", "]", ":", "@", "1", "[::1]"]
+    for host in ("".join(parts) for count in range(4) for parts in product(signs, repeat=count)):
+        url = f"http://{host}"
+        assert not (_is_own_host(host, "") and "@" in host.strip(":@"))
+        with suppress(click.BadParameter):
+            assert "@" not in origins(None, None, [url])[0]
+        with or_refused(SetupError):
+            assert URL(base_url(url)).raw_host
+        with or_refused(BadRequest):
+            require_url(url)
+            target_of("sink", SinkRecord("id", "db", url), True)
 
 
 def secret_places(url):

@@ -191,6 +191,6 @@ def _is_own_host(header: str, advertised_host: str) -> bool:
     try:
         url = URL(f"//{header}")
         host = url.raw_host if url.raw_user is None and url.raw_path in ("", "/") else None
-    except ValueError:
+    except (ValueError, IndexError):  # yarl raises the second for a user in brackets and no host.
         return False
     return host is not None and (is_loopback(host) or host == advertised_host)
