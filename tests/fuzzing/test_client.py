@@ -2,6 +2,8 @@
 
 import asyncio
 from contextlib import AsyncExitStack, suppress
+from itertools import pairwise
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
@@ -10,6 +12,7 @@ from hypothesis import given
 
 from databus.batcher import Batcher
 from espresso import Client, Put
+from espresso.client.streams import LineStream
 from espresso.cluster.metadata.records import LinkRecord
 from espresso.model.errors import EspressoError, Refused, Unavailable
 from espresso.model.json_text import compact_json
@@ -152,3 +155,24 @@ def test_a_line_that_no_server_sends_is_an_error_of_no_particular_kind(line):
     with pytest.raises(EspressoError) as raised:
         list(Batcher().feed([line]))
     assert type(raised.value) is EspressoError
+
+
+@examples(5)
+@given(RANDOM)
+def test_a_stream_gives_its_whole_lines_wherever_it_is_cut(random):
+    async def lines_of(pieces):
+        async def readany():
+            return pieces.pop(0) if pieces else b""
+
+        response, lines = SimpleNamespace(content=SimpleNamespace(readany=readany)), []
+        stream = LineStream(None, SimpleNamespace(url="node"), response)
+        with suppress(Unavailable):
+            while True:
+                lines += await stream.read(60)
+        return lines
+
+    for _ in range(5):
+        data = b"\n".join(spoilt(_STREAM, random))
+        cuts = sorted({0, len(data), *random.sample(range(len(data)), 20)})
+        pieces = [data[start:end] for start, end in pairwise(cuts)]
+        assert asyncio.run(lines_of(pieces)) == data.split(b"\n")[:-1]

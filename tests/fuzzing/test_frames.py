@@ -15,6 +15,8 @@ from espresso.query.aggregation import Grouping, Value
 from espresso.query.filters import Query
 from espresso.replication.messages import Append, Replaced, Reply, Superseded
 from espresso.storage.log.runs import encode_entries
+from espresso.transactions.messages import Advance
+from espresso.transactions.parts import Part, Share, Span
 from espresso.transport.frames import Answer, Call, Note, Outbox
 from espresso.writes.operations import Idempotency, Operation, WriteBatch
 from tests.fuzzing.mutations import RANDOM, damaged, examples, hostile
@@ -74,13 +76,15 @@ def valid_calls(target):
         messages.ReadAtOnce(*at, {0: [(1, encode_key(key))]}),
         messages.CountWords(*at, [0, 1], 2, b"", "hi h*", 1),
         messages.Aggregate(*at, scan, Grouping(("mailbox",), (Value("n", "$sum", "reads"),)), ""),
-        messages.SearchLog(*at, 0, after[0], scn, 2**62, [(2, encode_key(key))]),
+        messages.SearchLog(*at, 0, after[0], scn, (0, 2**62), [(2, encode_key(key))]),
         messages.Sequence(*at, 0, write, [(1, (2, encode_key(("ann", 0))))]),
         messages.Migrate(*at, 0, 2, b""),
         messages.Weigh(*at, 0),
         messages.LogEnd(*at, 0),
         messages.AskSequencer(*at, 1),
+        messages.HandOver(*at, {0: "other"}),
     ]
+    assert msgpack.decode(msgpack.encode(calls), type=list[messages.Request])
     return [Call(1, call) for call in calls]
 
 
@@ -92,6 +96,29 @@ def test_a_hostile_call_is_answered_or_ends_only_its_link(target, random):
         index = random.randrange(3, len(payload))
         payload[index] = hostile(payload[index], random)
         target.run(exchange(target, msgpack.encode([[tag, id, payload]])))
+    target.require_well()
+
+
+@examples(1)
+@given(random=RANDOM)
+def test_a_hostile_message_of_a_sequencer_or_about_a_node_ends_only_its_link(target, random):
+    """The share is of a batch that holds no lock, so nothing of it may be written."""
+    cursor = target.lines()[-1]["cursor"]
+    database, key = opened(cursor)[0], encode_key(("bob", 1))
+    share = Share((0, 7), [Part(Span((0, 7, 0), (0, 1), (0,)), 3, (Change(row_of(1)),))])
+    for request in [
+        messages.AdvancePartition(database, 0, 0, Advance((0, 8), share)),
+        messages.AdvancePartition(database, 0, 1, Advance((0, 9), None, [(2, key, 9)], 9)),
+        messages.Barrier(database, 0),
+        messages.SweepClaims(database, 0),
+        messages.Records(database, 0),
+        messages.HealthReport("other", messages.Health(refusals={database: {0: "No."}})),
+        messages.AwaitToken("name", None),
+        messages.FlushArchive(database),
+    ] * 4:
+        frame = [Call(1, hostile(plain(request), random))]
+        target.run(exchange(target, msgpack.encode(frame)))
+    assert [line for line in target.lines(since=cursor) if "origin" in line] == []
     target.require_well()
 
 

@@ -124,3 +124,19 @@ def test_a_forged_checkpoint_is_refused_or_makes_a_group_that_works(target, rand
             target.lines(group="g")
             assert target.ask("DELETE", "/_groups/g").status == 204
     target.require_well()
+
+
+@examples(2)
+@given(random=RANDOM)
+def test_forged_migration_tokens_pins_and_ids_of_conflicts(target, random):
+    database = opened(target.lines()[-1]["cursor"])[0]
+    migration = [database, 2, 1, 1, b"key", [7]]
+    assert target.ask("POST", f"/_migrate?table=indexed&after={sealed(migration)}").status == 200
+    for _ in range(15):
+        target.ask("POST", f"/_migrate?table=indexed&after={sealed(hostile(migration, random))}")
+        pin = quote(damaged("indexed:1,messages:1", random))
+        target.ask("GET", f"/_changes?follow=false&schema_version={pin}")
+        id = f"{damaged('1', random)}-{random.choice(['a' * 64, damaged('a' * 64, random)])}"
+        assert target.ask("DELETE", f"/_conflicts/{quote(id, safe='')}").status >= 400
+    assert len(target.ask("GET", "/indexed").json["documents"]) == 4
+    target.require_well()
