@@ -14,6 +14,7 @@ from espresso.backup.archive.timeline import Timeline
 from espresso.backup.location import Location
 from espresso.backup.registry import BackedUpDefinition, BackupRegistry, registries_of
 from espresso.backup.window import stored_record
+from espresso.cluster.clock import Clock
 from espresso.cluster.metadata.database import Database
 from espresso.cluster.metadata.records import ScrubKind
 from espresso.cluster.metadata.view import View
@@ -35,8 +36,8 @@ class BackupCheck:
 
     kind: ScrubKind = "backups"
 
-    def __init__(self, view: View, gateway: Gateway, location: Location) -> None:
-        self._view, self._gateway, self._location = view, gateway, location
+    def __init__(self, view: View, gateway: Gateway, clock: Clock, location: Location) -> None:
+        self._view, self._gateway, self._clock, self._location = view, gateway, clock, location
 
     async def subjects(self, database: Database) -> list[str]:
         names = await asyncio.to_thread(self._location.names, self._archive(database).folder)
@@ -74,7 +75,9 @@ class BackupCheck:
             case ["definitions"]:
                 present = [BackedUpDefinition.of(database, self._view)]
                 folder = archive.definitions_folder
-                await asyncio.to_thread(definitions.store, self._location, folder, present)
+                await asyncio.to_thread(
+                    definitions.store, self._location, folder, present, self._clock.now()
+                )
             case ["entries", partition]:
                 history = self._view.current_partition(database.id, int(partition)).history
                 for hole in (await self._holes(database, int(partition)))[-1:]:

@@ -95,7 +95,7 @@ def start_roles(
         )
         checks: list[Check] = [
             ReplicaCheck(view, gateway, health),
-            BackupCheck(view, gateway, backups),
+            BackupCheck(view, gateway, clock, backups),
         ]
         scrubber = Scrubber(view, clock, checks, settings.scrub_interval, controller.is_elected)
         tasks.start(controller.run())

@@ -118,7 +118,7 @@ def test_a_name_with_an_impossible_offset_does_not_hide_the_other_objects(tmp_pa
 def test_a_damaged_definition_is_refused_or_unchanged(tmp_path, random):
     location = Location(str(tmp_path))
     definition = BackedUpDefinition(1, DatabaseRecord("db", 1, None, ((),), ()), [])
-    definitions.store(location, "definitions", [definition])
+    definitions.store(location, "definitions", [definition], 1)
     for _ in each_damage(tmp_path / "definitions" / "1", random, 25):
         with or_refused(_REFUSALS):
             assert definitions.read(location, "definitions", 1).definition == definition

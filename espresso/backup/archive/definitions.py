@@ -2,7 +2,7 @@
 
     _backups/{database}/{database id}/definitions/{revision}
 
-Any node may write one, since a revision has only one content. Every function here blocks.
+Any node may write one, since a revision has only one definition. Every function here blocks.
 """
 
 from collections.abc import Iterable
@@ -21,6 +21,8 @@ class Archived(Struct, frozen=True):
     definition: BackedUpDefinition
     previous: int | None
     """The revision that was archived before it, so that the loss of that one shows."""
+    time: int
+    """When it was archived. Only this dates a definition of format 1."""
 
 
 def folder_of(database: str, id: str) -> str:
@@ -40,7 +42,9 @@ def read(location: Location, folder: str, revision: int) -> Archived:
         raise BackupDamaged(f"The archive's file {path} is missing.") from None
 
 
-def store(location: Location, folder: str, definitions: Iterable[BackedUpDefinition]) -> int:
+def store(
+    location: Location, folder: str, definitions: Iterable[BackedUpDefinition], now: int
+) -> int:
     """Writes those that say something new. Returns the revision that stands for the last."""
     stored, standing = revisions(location, folder), 0
     for definition in definitions:
@@ -49,7 +53,7 @@ def store(location: Location, folder: str, definitions: Iterable[BackedUpDefinit
             standing = previous
             continue
         standing = definition.revision
-        archived = Archived(definition, None if previous == standing else previous)
+        archived = Archived(definition, None if previous == standing else previous, now)
         location.write(f"{folder}/{standing}", objects.seal(json.encode(archived)))
         stored.append(standing)
     return standing

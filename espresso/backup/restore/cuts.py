@@ -36,6 +36,8 @@ class Cut:
     scn: int
     parts: list[Part] = field(default_factory=list)
     """Those of decided transactions that the log is yet to get at `scn`."""
+    whole_until: int = NEVER
+    """The time that it shows, if that is before the one asked for."""
 
     @property
     def position(self) -> Position:
@@ -75,10 +77,11 @@ class Cutter:
             raise self.missing(partition, timeline, scn)
         reach = timeline.reach_of(bases[0])
         until = timeline.known_until(reach)
-        # Format 1 had nothing but its images, so the one before a time stands for it.
-        is_all = bases[0] is not EMPTY and not bases[0].size and not timeline.stretch_at(scn)
         is_past_reach = time is None or time > until
-        if is_past_reach and not is_all and self._goes_on(partition, timeline, reach, until):
+        if is_past_reach and self._goes_on(partition, timeline, reach, until):
+            # Format 1 had nothing but its images, so the one before a time stands in for it.
+            if bases[0] is not EMPTY and not bases[0].size and not timeline.stretch_at(scn):
+                return Cut(partition, timeline, scn, whole_until=until)
             raise self.missing(partition, timeline, reach + 1)
         return Cut(partition, timeline, scn)
 

@@ -17,6 +17,8 @@ class DefinitionHistory:
         self.known = {live.revision: live} if live else {}
         self.lost: dict[int, str] = {}
         self._archive, self._now = archive, now
+        self._upgraded = now
+        """A time by which format 1's last definition had been made."""
         location, folder = archive.location, archive.definitions_folder
         wanted = set(definitions.revisions(location, folder))
         wanted |= {header.revision for header in archive.headers.values()}
@@ -28,23 +30,21 @@ class DefinitionHistory:
                 self.lost[revision] = error.detail
             else:
                 self.known[revision] = archived.definition
+                if not archived.definition.record.revised_at:
+                    self._upgraded = min(self._upgraded, archived.time)
                 wanted.update(() if archived.previous is None else [archived.previous])
 
     def since(
-        self, time: int, of_bases: Iterable[tuple[int, BackedUpDefinition]], has_replay: bool
+        self, time: int, of_bases: Iterable[tuple[int, BackedUpDefinition]]
     ) -> list[BackedUpDefinition]:
         """The one of that time, and then the later ones.
 
         Clocks differ, so a row from just before the time may need one of those. `of_bases` has
         those in the images' manifests, each with the image's time. Format 1 did not say when a
-        definition was made, so one of those goes by its image, or by the entries that follow it.
+        definition was made, so one of those goes by its image, or else by the upgrade.
         """
         dated = [(each.record.revised_at or taken, each) for taken, each in of_bases]
-        dated += [
-            (each.record.revised_at, each)
-            for each in self.known.values()
-            if each.record.revised_at or has_replay or not dated
-        ]
+        dated += [(each.record.revised_at or self._upgraded, each) for each in self.known.values()]
         every = {each.revision: each for _, each in dated} | self.known
         marks = [Mark(each.revision, made) for made, each in dated]
         current = self._revision_at(marks, time, first=min(every, default=-1))
@@ -54,6 +54,9 @@ class DefinitionHistory:
             if may_be_current and (limit := self._last_seen_with(revision - 1)) < time:
                 raise Unreachable(cause, limit)
         return [every[revision] for revision in (current, *later)]
+
+    def may_be_after(self, definition: BackedUpDefinition, time: int) -> bool:
+        return not definition.record.revised_at and time < self._upgraded
 
     def _revision_at(self, marks: list[Mark], time: int, first: int) -> int:
         if (last := max((mark for mark in marks if mark.time <= time), default=None)) is None:

@@ -210,7 +210,9 @@ class _Seeder:
             make_whole(self._archive, cuts)
         except BackupDamaged as error:
             raise Unreachable(error.detail, self._before_damage(error)) from None
-        seeds = Seeds(self._definition(cuts, time), shown, damaged=[*self._damaged])
+        whole_until = min(shown, *(cut.whole_until for cut in cuts))
+        seeds = Seeds(self._definition(cuts, time), whole_until, damaged=[*self._damaged])
+        seeds.damaged += self._dropped_in_format_1(cuts, seeds.definition, time)
         seeds.damaged += [
             f"The master of partition {cut.partition} did not answer, so its last writes may not "
             "have been archived. To be sure of them, restore again once it is back."
@@ -249,19 +251,37 @@ class _Seeder:
         return min((run.summary.earliest for h in headers for run in h.runs), default=1) - 1
 
     def _definition(self, cuts: list[Cut], time: int | None) -> BackedUpDefinition:
-        of_bases = [
-            (cut.base.time, self._definition_of(cut.partition, cut.base))
-            for cut in cuts
-            if cut.base is not EMPTY
-        ]
-        has_replay = time is None or any(cut.scn > cut.base.scn for cut in cuts)
-        for each in self._definitions.since(NEVER if time is None else time, of_bases, has_replay):
+        for each in self._definitions.since(NEVER if time is None else time, self._of_bases(cuts)):
             if each.revision >= self._least_revision:
                 return each
         cause = "The archive lacks the definition that its last entries were written under."
         raise Unreachable(
             " ".join([cause, *self._definitions.lost.values()]), self._newest.revised_at
         )
+
+    def _of_bases(self, cuts: list[Cut]) -> list[tuple[int, BackedUpDefinition]]:
+        bases = ((cut.partition, cut.base) for cut in cuts if cut.base is not EMPTY)
+        return [(base.time, self._definition_of(partition, base)) for partition, base in bases]
+
+    def _dropped_in_format_1(
+        self, cuts: list[Cut], chosen: BackedUpDefinition, time: int | None
+    ) -> list[str]:
+        """Names the images' tables that the definition lacks, and that may have lasted longer."""
+        if time is None or not self._definitions.may_be_after(chosen, time):
+            return []
+        of_bases = self._of_bases(cuts)
+        taken = max((taken for taken, _ in of_bases), default=0)
+        lacking = {
+            name
+            for id, name in chosen.record.dropped.items()
+            if not any(id in each.record.dropped for _, each in of_bases)
+            if any(name in each.record.tables for _, each in of_bases)
+        }
+        return [
+            f"The table '{name}' was dropped under version 0.1, perhaps after this time. "
+            f"--before {time_text(taken)} has it as of its last backup."
+            for name in sorted(lacking)
+        ]
 
     def _replay(self, cut: Cut, folder: Path) -> tuple[Path | None, int, int]:
         """Fetches the base and writes the tail. Also gives the last hybrid time, and stamp."""

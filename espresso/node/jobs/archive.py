@@ -260,7 +260,7 @@ class Archiver:
         if pending := list(self._definitions):
             folder = archive.definitions_folder
             self._revision = await asyncio.to_thread(
-                definitions.store, archive.location, folder, pending
+                definitions.store, archive.location, folder, pending, self._health.clock.now()
             )
             del self._definitions[: len(pending)]
         if not all(map(self._known, masters)):
