@@ -72,6 +72,8 @@ class HelloAnswer(Struct, frozen=True):
 class Transaction(Struct, array_like=True, frozen=True, gc=False):
     datacenter: str
     rows: list[Row]
+    is_bulk: bool = False
+    """Each row was written by itself, so an undo need not keep them together."""
 
     @property
     def size(self) -> int:

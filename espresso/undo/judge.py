@@ -1,13 +1,17 @@
 """Decides what becomes of a group of a plan, and which writes bring a document back. No I/O."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from espresso.model.conditions import ANY, Conditions
 from espresso.model.entries import Row
+from espresso.model.errors import Refused
 from espresso.model.keys import Key
 from espresso.model.versions import etag_of, last_write
+from espresso.query.expiry_field import expiry_of
 from espresso.schema.catalog import Table
+from espresso.schema.history import Encoded
 from espresso.undo.lines import Reason
 from espresso.undo.plan import Planned, digest_of
 from espresso.writes.operations import Operation
@@ -31,6 +35,16 @@ class Rewrite:
     def is_one_write(self) -> bool:
         """Not if the schema changes: a put would keep the fields that its own cannot see."""
         return not (self.present and self.wanted) or self.present.schema == self.wanted.schema
+
+    def would_expire(self, now: int) -> bool:
+        """Whether the wanted document names a time that has passed, so that no put can keep it."""
+        wanted, name = self.wanted, self.table.expires_field
+        if not (wanted and name):
+            return False
+        with suppress(Refused):  # The write will say what is wrong with the field.
+            time = expiry_of(Encoded(wanted.schema, wanted.body or b""), self.table.schemas, name)
+            return time is not None and time <= now
+        return False
 
     def as_one_write(self) -> Operation:
         return self._put(self._if_unchanged()) if self.wanted else self._guard()
@@ -75,18 +89,18 @@ def rewrite_for(table: Table, planned: Planned, present: Row | None, now: int) -
     return Rewrite(table, table.schemas.key.decode(planned.key), present, wanted)
 
 
-def reasons(group: Sequence[Planned], rewrites: Sequence[Rewrite]) -> list[Reason | None]:
+def reasons(group: Sequence[Planned], rewrites: Sequence[Rewrite], now: int) -> list[Reason | None]:
     """Why each document is left alone. If one is, then all are."""
-    own = [_reason(planned, rewrite) for planned, rewrite in zip(group, rewrites, strict=True)]
+    own = [_reason(*each, now) for each in zip(group, rewrites, strict=True)]
     return [reason or "transaction" for reason in own] if any(own) else own
 
 
-def _reason(planned: Planned, rewrite: Rewrite) -> Reason | None:
+def _reason(planned: Planned, rewrite: Rewrite, now: int) -> Reason | None:
     if not rewrite.is_needed:
         return None
     if planned.is_rewritten or not _holds(rewrite.present, planned.digest, planned.version):
         return "changed"
-    return planned.obstacle
+    return "would_expire" if rewrite.would_expire(now) else planned.obstacle
 
 
 def _holds(row: Row | None, digest: bytes | None, version: bytes) -> bool:

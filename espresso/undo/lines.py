@@ -7,7 +7,7 @@ from msgspec import UNSET, Struct, UnsetType, field
 from espresso.router.http.shapes import Count, Extensible, Key, Name, Time, doc
 from espresso.undo.plan import Obstacle
 
-Reason = Obstacle | Literal["changed", "transaction", "refused"]
+Reason = Obstacle | Literal["changed", "would_expire", "transaction", "refused"]
 
 
 class SpanLine(Struct, tag="span"):

@@ -136,19 +136,22 @@ class Plan:
         """Takes a partition's entries of the span, in order."""
         require_room(self._folder, sum(entry.size for entry in entries))
         for entry in entries:
-            writes = [change for change in entry.changes if _is_write(change)]
-            rows = [change.row for change in writes if change.row.table in self._tables]
-            ids = [self._note(partition, entry, row) for row in rows if row.table in self._chosen]
-            if writes and writes[0].is_bulk:
-                continue
+            tied, ids = [], []
+            for change in filter(_is_write, entry.changes):
+                row = change.row
+                noted = [self._note(partition, entry, row)] if row.table in self._chosen else []
+                if not change.is_bulk:
+                    tied.append(row)
+                    ids += noted
             span = span_of(entry)
             parts = len(span.writers) if span and partition in span.writers else 1
-            if parts > 1 or (ids and len(writes) > 1):
+            if (parts > 1 and not any(c.is_bulk for c in entry.changes)) or (ids and len(tied) > 1):
+                kept = [row for row in tied if row.table in self._tables]
                 values = {
                     "serial": str(span.serial) if span else None,
                     "parts": parts,
-                    "has_other_table": len(ids) < len(rows),
-                    "has_dropped_table": len(rows) < len(writes),
+                    "has_other_table": len(ids) < len(kept),
+                    "has_dropped_table": len(kept) < len(tied),
                 }
                 self._join(self._one(_NOTE_TRANSACTION, values), ids)
 

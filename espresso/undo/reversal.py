@@ -38,6 +38,10 @@ _OVERTAKEN = PreconditionFailed | DocumentNotFound
 """Another write came between the read and ours. It may be that of an undo that is just stopping."""
 _DETAILS: dict[Reason, str] = {
     "changed": "It has changed or expired since.",
+    "would_expire": (
+        "What it was before has a past time in the table's expires_field, and would expire at "
+        "once. Read that with ?at=, and put it with a later time."
+    ),
     "transaction": "A transaction ties it to a document that is left alone.",
     "dropped_table": "A transaction ties it to a table that has been dropped.",
     "other_table": "A transaction ties it to a table that was not chosen. Choose that too.",
@@ -110,7 +114,7 @@ class Reversal:
                 judge.rewrite_for(tables[one.table], one, present[one.table, one.key], now)
                 for one in group
             ]
-            case = _Case(group, rewrites, judge.reasons(group, rewrites), [])
+            case = _Case(group, rewrites, judge.reasons(group, rewrites, now), [])
             if self._applies and not any(case.reasons) and any(r.is_needed for r in rewrites):
                 is_plain = len(rewrites) == 1 and rewrites[0].is_one_write
                 case.operations = (

@@ -17,7 +17,7 @@ from espresso.history.dropped import Dropped, made_at
 from espresso.history.past import History, Past, scns_at
 from espresso.model import limits
 from espresso.model.conditions import Conditions, parse_tags
-from espresso.model.errors import BadRequest, EspressoError, Overloaded
+from espresso.model.errors import BadRequest, Conflict, EspressoError, Overloaded
 from espresso.model.json_text import json_lines
 from espresso.model.keys import partition_of
 from espresso.model.times import moment, past_time
@@ -147,6 +147,11 @@ class Undo(Resource, tag="History"):
             return answer(_Reverted(False, etag_of(present.version) if present else None))
         # Only now, so that the retry of a request that was applied succeeds.
         given.conditions.require_for_write(present.version if present else None)
+        if await self._pacer.in_thread(partial(rewrite.would_expire, self._clock.now())):
+            raise Conflict(
+                f"That version's time in '{table.expires_field}' has passed, so it would expire "
+                "at once. Read it with ?at=, and put it with a later time."
+            )
         operations = await self._pacer.in_thread(partial(judge.as_transaction, [rewrite]))
         *_, last = await self._gateway.write(
             database, partition, WriteBatch(operations, True, once())

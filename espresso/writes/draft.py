@@ -89,7 +89,7 @@ class Draft:
         if operation.kind == "migrate":
             return self._migrate(operation, row)
         if operation.kind == "merge":
-            self._merge(operation.row, row)
+            self._merge(operation.row, row, is_bulk=operation.is_bulk)
         elif operation.kind == "expire":
             self._expire(row)
         elif operation.kind == "claim":
@@ -180,7 +180,7 @@ class Draft:
         if operation.where and operation.kind in ("check", "delete"):
             self._convert(table, operation, current)
 
-    def _merge(self, incoming: Row, stored: Row | None) -> None:
+    def _merge(self, incoming: Row, stored: Row | None, *, is_bulk: bool) -> None:
         table = self._context.catalog.numbered(incoming.table)
         filled = stored and _filled_in(table, stored, incoming)
         outcome = merge(filled or stored, incoming) or (Merge(filled) if filled else None)
@@ -194,7 +194,7 @@ class Draft:
         audience = Audience.ALL if is_news else Audience.LINKS
         if table.unique:
             self._claim(table, row, stored, may_refuse=False)
-        self._keep(table, row, stored, audience=audience, is_copy=row == incoming)
+        self._keep(table, row, stored, audience=audience, is_copy=row == incoming, is_bulk=is_bulk)
         if outcome.loser:
             self._keep(None, conflict_row(outcome.loser, row, self.time), None)
 
@@ -280,6 +280,7 @@ class Draft:
         json_size: int = 0,
         audience: Audience = Audience.ALL,
         is_copy: bool = False,
+        is_bulk: bool = False,
     ) -> None:
         row_id, before = (row.table, row.key), None
         if earlier := self.changes.get(row_id):
@@ -289,7 +290,7 @@ class Draft:
             self.before_bytes += len(replaced.body)
         size = max(len(row.body or b""), json_size)
         self.written_bytes += size - self._sizes.get(row_id, 0)
-        self.changes[row_id] = Change(row, before, audience, is_copy, self._is_bulk)
+        self.changes[row_id] = Change(row, before, audience, is_copy, is_bulk or self._is_bulk)
         self._sizes[row_id] = size
 
 

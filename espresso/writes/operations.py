@@ -47,6 +47,8 @@ class RowOperation(Struct, array_like=True, frozen=True, gc=False, tag=1):
     kind: Literal["merge", "expire", "migrate", "dismiss", "remember", "claim", "prune"]
     row: Row
     note: bytes = b""
+    is_bulk: bool = False
+    """The row to merge was no part of a larger transaction."""
 
 
 class Origin(Struct, array_like=True, frozen=True, gc=False):

@@ -100,7 +100,7 @@ class Receiver:
         for transaction in shipment.transactions:
             shared = _by_partition(database, shipment.tables, transaction.rows)
             for partition, rows in shared.items():
-                shares.setdefault(partition, []).append(Transaction(transaction.datacenter, rows))
+                shares.setdefault(partition, []).append(structs.replace(transaction, rows=rows))
             checked += len(transaction.rows)
             if checked >= _SLICE_ROWS:
                 checked = 0
@@ -117,9 +117,13 @@ class Receiver:
     ) -> None:
         claims = [await self._count_claims(database, each.rows) for each in transactions]
         for joined in _slices(transactions, claims):
-            operations = [RowOperation("merge", row) for row in joined.rows]
+            source = Origin(shipment.origin, joined[0].datacenter)
+            operations = [
+                RowOperation("merge", row, is_bulk=each.is_bulk)
+                for each in joined
+                for row in each.rows
+            ]
             while operations:
-                source = Origin(shipment.origin, joined.datacenter)
                 batch = WriteBatch(operations, False, origin=source)
                 try:
                     async with asyncio.timeout(shipment.patience):
@@ -256,19 +260,20 @@ def _checked_key(table: Table, row: Row) -> Key:
     return key
 
 
-def _slices(transactions: list[Transaction], claims: list[int]) -> Iterator[Transaction]:
+def _slices(transactions: list[Transaction], claims: list[int]) -> Iterator[list[Transaction]]:
     """Joins small transactions into few entries. It splits none, and repeats no key in an entry."""
-    joined, size, count = Transaction(transactions[0].datacenter, []), 0, 0
+    joined: list[Transaction] = []
+    size = count = 0
     keys: set[tuple[int, bytes]] = set()
     for transaction, its_claims in zip(transactions, claims, strict=True):
         added_keys = [(row.table, row.key) for row in transaction.rows]
         added_bytes, added_rows = transaction.size, len(added_keys) + its_claims
         is_full = count + added_rows > _SLICE_ROWS or size + added_bytes > _SLICE_BYTES
-        can_join = transaction.datacenter == joined.datacenter and keys.isdisjoint(added_keys)
-        if joined.rows and (is_full or not can_join):
+        is_foreign = joined and transaction.datacenter != joined[0].datacenter
+        if joined and (is_full or is_foreign or not keys.isdisjoint(added_keys)):
             yield joined
-            joined, size, count, keys = Transaction(transaction.datacenter, []), 0, 0, set()
-        joined.rows.extend(transaction.rows)
+            joined, size, count, keys = [], 0, 0, set()
+        joined.append(transaction)
         keys.update(added_keys)
         size, count = size + added_bytes, count + added_rows
     yield joined

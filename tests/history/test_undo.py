@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from espresso import Client, Delete, Patch, Put
+from espresso import Client, Conflict, Delete, Patch, Put
 from tests.backup.archive.helpers import objects_in
 from tests.cli.conftest import Commands
 from tests.history.helpers import (
@@ -79,6 +79,22 @@ async def test_a_bulk_write_ties_no_documents_together(client, db, notes):
     done = await client.undo(db, start, end, apply=True)
 
     assert (done.undone, left_alone(done)) == (19, {"k3": "changed"})
+
+
+async def test_no_document_is_removed_by_writing_back_a_time_that_has_passed(client, db, notes):
+    past, future = {"ends": "2001-01-01T00:00:00Z"}, {"ends": "2999-01-01T00:00:00Z"}
+    await put_all(client, db, {"renewed": past, "deleted": past, "lasting": future})
+    await client.schemas.put_table(db, "notes", expires_field="ends")
+    start = now()
+    await put_all(client, db, {"renewed": future, "lasting": future | {"n": 1}})
+    await notes.delete("deleted")
+
+    done = await client.undo(db, start, apply=True)
+    with pytest.raises(Conflict, match="'ends' has passed"):
+        await notes.revert("renewed", start)
+
+    assert left_alone(done) == dict.fromkeys(["renewed", "deleted"], "would_expire")
+    assert await contents(notes) == {key: {"id": key} | future for key in ("renewed", "lasting")}
 
 
 async def test_one_undo_can_follow_another_further_back(client, db, notes):

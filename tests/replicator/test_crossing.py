@@ -4,6 +4,7 @@ import base64
 import json
 import random
 
+from tests.history.helpers import now, undo_lines
 from tests.replicator.helpers import DAY, KEY, message_with, put, until
 from tests.support.servers import MESSAGE
 
@@ -151,3 +152,27 @@ async def test_each_datacenter_expires_a_document_by_the_writers_time(world, eas
     assert list(await world.assert_convergent(east, west)) == [("bob", 2)]
     assert all(row.body is not None for row in there.way.rows + back.way.rows)
     assert await east.conflicts() + await west.conflicts() == []
+
+
+async def test_writes_that_only_arrive_together_are_undone_apart(world, east, west):
+    await east.create()
+    await west.create()
+    link, db, start = await world.link(east, west), world.db, now()
+    await link.way.cut()
+    for id in range(3):
+        await east.http.put(f"/{db}/messages/single/{id}", {})
+    for route in "bulk", "transaction":
+        await east.http.post(f"/{db}/_{route}", {"operations": [put(route, id) for id in range(3)]})
+    await link.way.heal()
+    await world.assert_convergent(east, west)
+    end = now()
+    for mailbox in "single", "bulk", "transaction":
+        await west.http.put(f"/{db}/messages/{mailbox}/0", {"subject": "since"})
+
+    _, *documents, _ = await undo_lines(west.http, db, **{"from": start, "to": end})
+
+    assert {(line["key"][0], line.get("reason")) for line in documents if line["key"][1]} == {
+        ("single", None),
+        ("bulk", None),
+        ("transaction", "transaction"),
+    }

@@ -69,4 +69,4 @@ async def test_a_row_arrives_though_the_owners_of_its_values_are_too_large_to_re
 def test_a_links_slices_count_claims_as_rows():
     transactions = [Transaction("east", [Row(1, bytes([n]), 1, b"", b"")]) for n in range(6)]
     slices = _slices(transactions, [1, 1, 1000, 1000, 0, 0])
-    assert [len(joined.rows) for joined in slices] == [2, 1, 1, 2]
+    assert list(map(len, slices)) == [2, 1, 1, 2]

@@ -63,9 +63,11 @@ class LinkTarget(PartitionTarget[Transaction]):
     ) -> list[Transaction]:
         """A snapshot's edges carry nothing: a link merges, and never removes what one lacks."""
         if isinstance(item, Block):
-            return [Transaction(self._view.datacenter, [row]) for row in item.rows()]
+            return [Transaction(self._view.datacenter, [row], is_bulk=True) for row in item.rows()]
         if isinstance(item, Buffered) and (rows := rows_to_ship(item.entry, self._welcome.origins)):
-            return [Transaction(item.entry.datacenter, rows)]
+            written = [change for change in item.entry.changes if change.row.table > 0]
+            is_bulk = len(written) == 1 or all(change.is_bulk for change in written)
+            return [Transaction(item.entry.datacenter, rows, is_bulk)]
         return []
 
     async def send(self, database: Database, history: int, parts: list[Transaction]) -> None:
