@@ -91,8 +91,8 @@ class Batcher:
             raise
         yield batch
 
-    def require_a_row(self, rows: Iterable[InputRow]) -> None:
-        """Refuses a file that has rows, if its new table would reject every one."""
+    def has_rows(self, rows: Iterable[InputRow]) -> bool:
+        """Whether the file has rows. Refuses it if its new table would reject every one."""
         first = None
         for number, (location, data) in enumerate(rows, 1):
             try:
@@ -100,11 +100,12 @@ class Batcher:
                     raise row
                 key = dict(zip(self._shape.names, key_parts(row.key), strict=True))
                 self._schema.encode(_document(row) | key)
-                return
+                return True
             except Refused as refusal:
                 first = first or f"{location}: {refusal.detail}"
         if first:
             raise InvalidDocument(f"No row can be stored, so no table was created. At {first}")
+        return False
 
     def _has_expired(self, row: Put | Refused, steps: Steps) -> bool:
         with suppress(Refused):  # The server will say what is wrong with the row.

@@ -58,7 +58,11 @@ class FilePlan:
         prefix = key_prefix(file.digest(), self._source.path) if is_generated else None
         if existing is None:
             trial = Batcher(self.table, options.date_order, prefix)
-            trial.require_a_row(self._source.rows(self.table))
+            if not trial.has_rows(self._source.rows(self.table)) and file.format == "CSV":
+                raise InvalidDocument(
+                    "The file has a header and no rows, so no table was created. With curl, send "
+                    "a file as --data-binary @file.csv, since -d drops its line ends."
+                )
         self._batcher = Batcher(self.table, options.date_order, prefix)
 
     @property

@@ -108,6 +108,8 @@ def test_a_key_that_is_not_the_tables_is_refused(load):
     [
         ('[{"id": 1}, {"id": 2}', (), "cut off"),
         ("", (), "no rows"),
+        ("name,priceSencha,4", (), "a header and no rows"),
+        ("a,b\n", ("--key", "a"), "a header and no rows"),
         ("[1, 2]", (), "must be a JSON object"),
         ('{"a": 1}', ("--key", "b"), "'b'"),
         ("a,b\n1,2\n", ("--key", "c"), "no column 'c'"),
