@@ -315,7 +315,7 @@ def _incompatible(version: int, field: str, cause: str) -> IncompatibleSchema:
     subject = f"the field '{field}'" if field else "the document"
     return IncompatibleSchema(
         f"This schema cannot read documents of version {version}: {subject} {cause} "
-        "To accept the schema as it is, use force=true.",
+        "To accept the schema as it is, use force=true or --force.",
         field=field,
         version=version,
     )

@@ -130,6 +130,8 @@ async def test_a_body_of_another_shape_gets_the_right_one(table, http, db):
         '["-price", "name"]': await table.query(order={"price": -1}),
         '["status", ["customer"': await table.define(indexes=[{"status": 1}]),
         "_update_many": await update(where={}),
+        '["bob", 1]': await update(key="a"),
+        "put, ": await http.post(f"/{db}/_transaction", {"operations": [{"op": "insert"}]}),
     }.items():
         assert advice in detail(answer, code="bad_request")
     assert detail(await update(key=["a", 1]), code="invalid_update") == (

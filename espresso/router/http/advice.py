@@ -9,6 +9,7 @@ from msgspec import inspect
 
 _PLACE = re.compile(r" - at `\$([^`]*)`\Z")
 _EXAMPLES = {
+    "key": '["bob", 1], with an item for each of its parts',
     "order": '["-price", "name"], where - means descending',
     "fields": '["name", "address.city"]',
     "group": '["status"]',
@@ -21,9 +22,12 @@ def advice_for(error: str, shape: type) -> str:
     """A sentence with a space before it, or nothing."""
     place = _PLACE.search(error)
     steps = re.findall(r"\.(\w+)", place[1]) if place else []
-    members = _members(inspect.type_info(shape))
+    kind: inspect.Type | None = inspect.type_info(shape)
     for step in steps:
-        members = _members(members.get(step))
+        kind = _members(kind).get(step)
+    members = _members(kind)
+    if error.startswith("Invalid enum value") and (choices := _choices(kind)):
+        return f" It may be {', '.join(choices)}."
     if error.startswith("Object contains unknown field") and members:
         return f" The members here are {', '.join(members)}."
     if error.startswith("Object missing required field `key`") and "where" in members:
@@ -45,3 +49,12 @@ def _members(kind: inspect.Type | None) -> dict[str, inspect.Type]:
         case inspect.UnionType():
             return next(filter(None, map(_members, kind.types)), {})
     return {}
+
+
+def _choices(kind: inspect.Type | None) -> list[str]:
+    match kind:
+        case inspect.LiteralType():
+            return list(map(str, kind.values))
+        case inspect.Metadata():
+            return _choices(kind.type)
+    return []
