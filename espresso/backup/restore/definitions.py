@@ -55,8 +55,11 @@ class DefinitionHistory:
                 raise Unreachable(cause, limit)
         return [every[revision] for revision in (current, *later)]
 
-    def may_be_after(self, definition: BackedUpDefinition, time: int) -> bool:
-        return not definition.record.revised_at and time < self._upgraded
+    def dropped_by_the_upgrade(self, time: int) -> dict[int, str]:
+        """The tables that format 1 dropped, at unknown times. None for a time after the upgrade."""
+        undated = (each.record for each in self.known.values() if not each.record.revised_at)
+        dropped = {id: name for record in undated for id, name in record.dropped.items()}
+        return dropped if time < self._upgraded else {}
 
     def _revision_at(self, marks: list[Mark], time: int, first: int) -> int:
         if (last := max((mark for mark in marks if mark.time <= time), default=None)) is None:

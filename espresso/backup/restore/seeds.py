@@ -266,22 +266,25 @@ class _Seeder:
     def _dropped_in_format_1(
         self, cuts: list[Cut], chosen: BackedUpDefinition, time: int | None
     ) -> list[str]:
-        """Names the images' tables that the definition lacks, and that may have lasted longer."""
-        if time is None or not self._definitions.may_be_after(chosen, time):
+        """Names the images' tables that may have had more by the time: a drop erased their log."""
+        if time is None or not (dropped := self._definitions.dropped_by_the_upgrade(time)):
             return []
-        of_bases = self._of_bases(cuts)
-        taken = max((taken for taken, _ in of_bases), default=0)
-        lacking = {
-            name
-            for id, name in chosen.record.dropped.items()
-            if not any(id in each.record.dropped for _, each in of_bases)
-            if any(name in each.record.tables for _, each in of_bases)
-        }
-        return [
-            f"The table '{name}' was dropped under version 0.1, perhaps after this time. "
-            f"--before {time_text(taken)} has it as of its last backup."
-            for name in sorted(lacking)
-        ]
+        of_bases, notes = self._of_bases(cuts), []
+        backed_up = {table.id for _, each in of_bases for table in each.record.tables.values()}
+        for id in sorted(backed_up & dropped.keys()):
+            name = dropped[id]
+            if id in chosen.record.dropped:
+                taken = time_text(max(taken for taken, _ in of_bases))
+                notes.append(
+                    f"The table '{name}' was dropped under version 0.1, perhaps after this time. "
+                    f"--before {taken} has it as of its last backup."
+                )
+            elif any(cut.scn > cut.base.scn for cut in cuts):
+                notes.append(
+                    f"The table '{name}' may lack the writes since its last backup, which version "
+                    "0.1 erased when it was dropped."
+                )
+        return notes
 
     def _replay(self, cut: Cut, folder: Path) -> tuple[Path | None, int, int]:
         """Fetches the base and writes the tail. Also gives the last hybrid time, and stamp."""

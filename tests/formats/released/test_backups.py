@@ -45,7 +45,7 @@ async def texts(http, location):
 
 @pytest.mark.parametrize("is_made_again", [False, True])
 async def test_it_has_the_tables_and_schemas_of_its_time(node, http, is_made_again):
-    await http.put("/db/dropped/2", {"text": "logged"})
+    await http.put("/db/kept/2", {"text": "logged"})
     time = now()
     assert (await http.put("/_schemas/db/kept?force=true", {"schema": NARROW})).status == 200
     assert (await http.delete("/_schemas/db/dropped")).status == 204
@@ -53,12 +53,13 @@ async def test_it_has_the_tables_and_schemas_of_its_time(node, http, is_made_aga
         await http.create_table("db", "dropped", ["id"], WIDE)
     await upgrade(node)
 
-    assert (await restore(http, "db", "then", before=time))["damaged"] == []
-    assert await texts(http, "/then/dropped") == ["backed up", "logged"]
-    assert await texts(http, "/then/kept") == ["backed up"]
+    (note,) = (await restore(http, "db", "then", before=time))["damaged"]
+    assert "'dropped' may lack the writes since its last backup" in note
+    assert await texts(http, "/then/dropped") == ["backed up"]
+    assert await texts(http, "/then/kept") == ["backed up", "logged"]
 
     assert (await restore(http, "db", "since", before=now()))["damaged"] == []
-    assert await documents(http, "/since/kept") == [{"id": 1}]
+    assert await documents(http, "/since/kept") == [{"id": 1}, {"id": 2}]
     assert (await http.get("/since/dropped/1")).status == 404
 
 
