@@ -17,7 +17,6 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import lru_cache, wraps
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
@@ -85,9 +84,10 @@ class Archive:
     def refresh(self) -> None:
         """Lists the objects, and reads the headers of those that are new."""
         with self._refreshing:
-            for _ in range(_ATTEMPTS):
-                with suppress(FileNotFoundError):
-                    return self._list()
+            # Attempts share what they read, or a large archive would change during each of them.
+            known = dict(self.headers)
+            if any(self._try_to_list(known) for _ in range(_ATTEMPTS)):
+                return
         raise Unavailable(f"The objects in {self.folder} keep changing. Try again.")
 
     # What is kept
@@ -220,24 +220,27 @@ class Archive:
             raise failure
         return None
 
-    def _list(self) -> None:
+    def _try_to_list(self, known: dict[str, Header]) -> bool:
+        """False if an object went meanwhile, since the one that replaced it may not be listed."""
         names = list(filter(objects.is_object, self.location.names(self.folder)))
-        known, unreadable = self.headers, {}
+        unreadable, gone = {}, []
 
-        def header_of(name: str) -> Header | None:
+        def read(name: str) -> None:
             try:
-                return objects.read_header(self.location, f"{self.folder}/{name}")
+                known[name] = objects.read_header(self.location, f"{self.folder}/{name}")
+            except FileNotFoundError:
+                gone.append(name)
             except BackupDamaged as error:
                 unreadable[name] = error
             except SetupError as error:
                 # A format that is too new may be one flipped bit, and must not stop all readers.
                 unreadable[name] = BackupDamaged(error.detail)
-            return None
 
-        new = [name for name in names if name not in known]
         with ThreadPoolExecutor(_READERS) as readers:
-            read = dict(zip(new, readers.map(header_of, new), strict=True))
-        headers = {name: header for name in names if (header := known.get(name) or read[name])}
+            list(readers.map(read, [name for name in names if name not in known]))
+        if gone:
+            return False
+        headers = {name: known[name] for name in names if name in known}
         runs = defaultdict(list)
         for name, header in headers.items():
             for run in header.runs:
@@ -245,6 +248,7 @@ class Archive:
         for own in runs.values():
             own.sort(key=lambda each: (each.run.summary.after, each.run.summary.through))
         self.headers, self.unreadable, self._runs = headers, unreadable, runs
+        return True
 
 
 @lru_cache(maxsize=64)

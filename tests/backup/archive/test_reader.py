@@ -1,7 +1,10 @@
 """Archive objects and their reader, with no server."""
 
+from itertools import count
+
 import pytest
 
+from espresso.backup import backup_files
 from espresso.backup.archive import objects
 from espresso.model.entries import Entry
 from espresso.model.errors import BackupDamaged, HistoryGone, SetupError
@@ -50,6 +53,26 @@ def test_a_rows_changes_cost_only_the_blocks_that_have_them(archive, monkeypatch
     monkeypatch.setattr(objects, "read_block", lambda *a: read.append(a) or original(*a))
     assert len(archive.changes_of(0, Position(HISTORY, 5000), (TABLE, b"17"), 10)) == 1
     assert len(read) == 1
+
+
+def test_an_archive_is_listed_that_changes_sooner_than_it_can_be_read(
+    archive, tmp_path, monkeypatch
+):
+    for number in range(35):
+        store(archive, {0: [LOG[number]]})
+    original, reads = objects.read_header, count(1)
+
+    def read_amid_merges(*arguments):
+        if (number := next(reads)) % 20 == 0:
+            newest = max((tmp_path / archive.folder).iterdir())
+            id = backup_files.new_id(at(10**6 + number))
+            newest.rename(newest.with_name(f"{id}.{newest.name.partition('.')[2]}"))
+        return original(*arguments)
+
+    monkeypatch.setattr(objects, "read_header", read_amid_merges)
+    fresh = empty_archive(tmp_path)
+    fresh.refresh()
+    assert entries_in(fresh, 0) == LOG[:35]
 
 
 def test_a_time_means_the_last_entry_stamped_at_or_before_it(archive):
