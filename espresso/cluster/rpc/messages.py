@@ -99,6 +99,8 @@ class Weight(Struct, frozen=True):
     """The answer to `Weigh`."""
 
     size: int
+    rows: int
+    """Bytes: of the rows and the log, and of the rows alone."""
     position: Position
 
 

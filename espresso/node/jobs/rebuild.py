@@ -26,7 +26,7 @@ from espresso.cluster.rpc.messages import Weigh, Weight
 from espresso.concurrency import Background, background
 from espresso.coordination.interface import CoordinatorUnavailable
 from espresso.model.entries import NOT_RESTORED
-from espresso.model.errors import BackupDamaged, EspressoError, Unavailable
+from espresso.model.errors import BackupDamaged, DiskFull, EspressoError, Unavailable
 from espresso.model.partitions import Head, Member, Position, random_id
 from espresso.model.scn import SEEDED
 from espresso.node.data_folder import DataFolder
@@ -59,6 +59,8 @@ class Rebuilder:
     disk: DiskSpace
     tasks: Background
     _turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
+    _heaviest: dict[tuple[str, int], int] = field(default_factory=dict)
+    """For each partition whose image did not fit, the most that its rows have weighed since."""
 
     async def fill(
         self, store: Store, database: Database, partition: int, id: int, needed: Needed
@@ -81,10 +83,14 @@ class Rebuilder:
             async with self._turns, background() as tasks:
                 tasks.start(pins.keep_renewing())
                 header = await (load.seed() if needed == "seed" else load.backup(needed))
-        except EspressoError:
+        except EspressoError as error:
+            if isinstance(error, DiskFull) and needed != "seed":
+                with suppress(EspressoError):
+                    await self._ask_for_smaller_image(database, partition)
             # Pins of failed attempts would keep the master's log from freeing the room we need.
             await pins.release()
             raise
+        self._heaviest.pop((database.id, partition), None)
         self.tasks.start(self._unpin_once_in_sync(pins, (database.id, partition), me))
         return StoredReplica(
             id,
@@ -116,13 +122,29 @@ class Rebuilder:
     async def _refill_if_larger(self, database: HostedDatabase, hosted: HostedReplica) -> None:
         if not self.disk.is_short or hosted.replica.is_in_sync():
             return
-        master: Weight = await self.gateway.call(
-            self.view.master_of(database.id, hosted.partition),
-            Weigh(database.id, database.definition.revision, hosted.partition),
-        )
+        master = await self._weigh_master(database.definition, hosted.partition)
         own = await database.store.weight(hosted.id)
         if master.size < (1 - _LEAST_GAIN) * own and not hosted.is_closed:
             database.refill(hosted.partition, master.position)
+
+    async def _ask_for_smaller_image(self, database: Database, partition: int) -> None:
+        """The image may be from before room was made, and no other is due if little is written.
+
+        After the first time, the rows must have shrunk: a disk may simply be too small.
+        """
+        key, master = (database.id, partition), await self._weigh_master(database, partition)
+        heaviest = self._heaviest.get(key)
+        if heaviest is None or master.rows < (1 - _LEAST_GAIN) * heaviest:
+            await BackupRegistry(self.view, database, partition).ask_for(master.position)
+            heaviest = 0
+        self._heaviest[key] = max(heaviest, master.rows)
+
+    async def _weigh_master(self, database: Database, partition: int) -> Weight:
+        master = self.view.master_of(database.id, partition)
+        weight: Weight = await self.gateway.call(
+            master, Weigh(database.id, database.revision, partition)
+        )
+        return weight
 
     async def _unpin_once_in_sync(self, pins: LogPins, key: tuple[str, int], me: Member) -> None:
         """Once the master has heard from its new slave, it keeps what that one needs by itself."""

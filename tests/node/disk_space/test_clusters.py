@@ -160,3 +160,30 @@ async def test_deletes_make_room_for_a_replica_that_needs_a_backup(tmp_path, sma
         await until(lambda: all(log_length(node) < 4 for node in cluster.running))
         await cluster.start(cluster["n1"])
         assert await cluster.assert_replicas_agree(db) == 1
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("has_tried", [False, True])
+async def test_a_backup_from_before_room_was_made_is_replaced(tmp_path, small_disk, has_tried):
+    """The deletes are too small to make another due."""
+    small_disk(50, at=tmp_path / "n2")
+    async with Cluster(tmp_path, 1, "--log-retention=1MB") as cluster:
+        db = await cluster.create_database(partitions=1)
+        for id in range(20):
+            await cluster.http.put(place(db, id), LARGE)
+        await cluster.http.post(f"/{db}/_snapshots")
+        await until(lambda: log_length(cluster["n1"]) < 4)
+
+        async def add_replica():
+            await cluster.start(await cluster.define())
+            assert (await cluster.http.put(f"/_schemas/{db}", {"replicas": 2})).status == 200
+
+        if has_tried:
+            await add_replica()
+            await until(lambda: "Cannot restore" in cluster["n2"].log, PATIENCE)
+        for id in range(1, 20):
+            assert (await cluster.http.delete(place(db, id))).status == 204
+        if not has_tried:
+            await add_replica()
+        await cluster.until_all(db, lambda p: p["in_sync"] == ["n1", "n2"])
+        assert await cluster.assert_replicas_agree(db) == 1
