@@ -59,6 +59,8 @@ class ReadPath:
             started = monotonic()
             scn, rows = hosted.log.committed, [hosted.committed_row(*key) for key in request.keys]
             self._pacer.worked_since(started)
+        for table, _ in request.keys:
+            database.definition.catalog.require_not_dropped(table)
         return self._found(database, scn, rows)
 
     def read_one_at_once(
@@ -66,7 +68,7 @@ class ReadPath:
     ) -> messages.Found | None:
         """As `read` does for one key, with no task of its own. None if it has to wait."""
         started, is_plain = monotonic(), request.source == "master" and len(request.keys) == 1
-        if not (is_plain and self._is_free(database, request.partition, started)):
+        if not (is_plain and self._is_free(database, request.partition, request.keys, started)):
             return None
         hosted = database.replicas[request.partition]
         row = hosted.committed_row(*request.keys[0])
@@ -82,21 +84,27 @@ class ReadPath:
         for partition, keys in request.keys.items():
             if (now := monotonic()) - started > _AT_ONCE_SECONDS:
                 break
-            if len(keys) <= _KEYS_AT_ONCE and self._is_free(database, partition, now):
+            if len(keys) <= _KEYS_AT_ONCE and self._is_free(database, partition, keys, now):
                 hosted = database.replica(partition)
                 rows = [hosted.committed_row(*key) for key in keys]
                 found[partition] = self._found(database, hosted.log.committed, rows)
         self._pacer.worked_since(started)
         return found
 
-    def _is_free(self, database: HostedDatabase, partition: int, now: float) -> bool:
+    def _is_free(
+        self, database: HostedDatabase, partition: int, keys: Sequence[RowId], now: float
+    ) -> bool:
         """Whether a read may be answered here and now: by a master with a lease and no lock."""
-        mastership = database.masterships.get(partition)
+        mastership, dropped = (
+            database.masterships.get(partition),
+            database.definition.catalog.dropped,
+        )
         return (
             mastership is not None
             and not (self._pacer.is_turn_spent or mastership.is_over)
             and mastership.master.is_readable(now)
             and not mastership.participant.may_block_reads
+            and not (dropped and any(table in dropped for table, _ in keys))
         )
 
     def _found(self, database: HostedDatabase, scn: int, rows: list[Row | None]) -> messages.Found:
@@ -112,8 +120,7 @@ class ReadPath:
         replicas, scn = await self._prepare_scan(database, request)
         executor = QueryExecutor(database, replicas, request, self._clock.now(), self._pacer)
         scanned = await executor.page(scn)
-        for hosted in replicas:
-            hosted.require_open()
+        _require_still_there(database, replicas, request)
         return scanned
 
     async def aggregate(
@@ -122,8 +129,7 @@ class ReadPath:
         async with self._aggregator.admitted(database.store):
             replicas, _ = await self._prepare_scan(database, request.scan)
             page = await self._aggregator.page(database, replicas, request, self._clock.now())
-        for hosted in replicas:
-            hosted.require_open()
+        _require_still_there(database, replicas, request.scan)
         return page
 
     async def _prepare_scan(
@@ -140,6 +146,7 @@ class ReadPath:
         scn = replicas[0].log.committed
         for hosted in replicas:
             await hosted.apply_committed()
+        database.definition.catalog.require_not_dropped(request.table)
         return replicas, scn
 
     async def _confirm_in_sync(self, hosted: HostedReplica, request: messages.Read) -> None:
@@ -196,8 +203,9 @@ async def backlogs(
 async def weigh(database: HostedDatabase, partition: int) -> messages.Weight:
     hosted = database.replica(partition)
     await _confirm_masters([hosted])
-    size = await database.store.weight(hosted.id)
-    return messages.Weight(size, Position(hosted.replica.history, hosted.log.committed))
+    rows = await database.store.reader.weight(hosted.id)
+    size = rows + database.store.log.weight(hosted.id)
+    return messages.Weight(size, rows, Position(hosted.replica.history, hosted.log.committed))
 
 
 async def _backlog(
@@ -255,6 +263,15 @@ async def _wait_for_locks(
     """Another partition may already show a transaction that is yet to be finished in these."""
     masterships = [database.mastership(hosted) for hosted in replicas]
     await gather(m.until_settled(concerns) for m in masterships if m.participant.may_block_reads)
+
+
+def _require_still_there(
+    database: HostedDatabase, replicas: Sequence[HostedReplica], scan: messages.Scan
+) -> None:
+    """What has gone during a scan may have lost rows before the scan came to them."""
+    for hosted in replicas:
+        hosted.require_open()
+    database.definition.catalog.require_not_dropped(scan.table)
 
 
 def _is_in_scan(scan: messages.Scan, locked: Set[RowId]) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from espresso.model.entries import DROPS, Row, dropped_table
-from espresso.model.errors import TableNotFound
+from espresso.model.errors import TableNotFound, Unavailable
 from espresso.model.expiry import Reprieve
 from espresso.model.field_groups import FieldGroup
 from espresso.schema.history import SchemaHistory
@@ -72,6 +72,14 @@ class Catalog:
         if name := self.dropped.get(table_id):
             raise TableNotFound(f"The table '{name}' has just been deleted.")
         raise TableNotFound(f"The database '{self.database}' has no table number {table_id}.")
+
+    def require_not_dropped(self, table_id: int) -> None:
+        """For a read by a node that has yet to hear of a drop. The rows may be partly erased."""
+        if table_id not in self.dropped:
+            return
+        if (name := self.dropped[table_id]) in self.by_name:
+            raise Unavailable(f"The table '{name}' has just been deleted and made again. Retry.")
+        raise TableNotFound(f"The table '{name}' has just been deleted.")
 
     def is_live(self, row: Row, now: int) -> bool:
         table = self.by_id.get(row.table)

@@ -58,6 +58,35 @@ async def test_service_goes_on_without_zookeeper_and_recovers_without_restarts(t
             await cluster.create_database()
 
 
+async def test_a_router_that_missed_a_drop_reads_nothing_of_the_old_table(tmp_path, zookeeper):
+    flags = {"zookeeper": zookeeper, "proxied": True}
+    async with Cluster(tmp_path, 1, "--allow-schema-delete", **flags) as cluster:
+        db, http = await cluster.create_database(replicas=1), cluster["n1"].http
+        router = await cluster.add("--roles=router")
+        await write(router.http, db, [1], "bob", subject="old")
+        router.zookeeper_path.cut()
+
+        async def outcomes():
+            wanted = {"keys": [{"table": "messages", "key": ["bob", 1]}]}
+            totals = {"table": "messages", "values": {"count": {"$count": {}}}}
+            answers = await asyncio.gather(
+                *(
+                    router.http.get(f"/{db}/messages{rest}")
+                    for rest in ("", "?count=true", "/bob/1")
+                ),
+                router.http.post(f"/{db}/_get", wanted),
+                router.http.post(f"/{db}/_aggregate", totals),
+            )
+            return {(answer.status, answer.json.get("code")) for answer in answers}
+
+        assert await outcomes() == {(200, None)}
+        assert (await http.delete(f"/_schemas/{db}/messages")).status == 204
+        assert await outcomes() == {(404, "table_not_found")}
+        await http.create_table(db, "messages", ["mailbox", "id"], MESSAGE)
+        await write(http, db, [1], "bob", subject="new")
+        assert await outcomes() == {(503, "unavailable")}
+
+
 @pytest.mark.long
 async def test_every_partition_is_served_after_five_expired_sessions(tmp_path, zookeeper):
     async with Cluster(tmp_path, 3, zookeeper=zookeeper, proxied=True) as cluster:
