@@ -54,8 +54,10 @@ def older_disk(world, node):
         return
     # A recent copy is the likeliest to have an identity that is still in use.
     snapshot = world.random.choice(world.random.choice([node.snapshots, node.snapshots[-3:]]))
-    watermarks = world.coordinator.watermarks
-    older = [s for p, s in snapshot.items() if watermarks.get(p) and s.last < watermarks[p].scn]
+    # A watermark of a former history says nothing of the present one.
+    records, marks = world.coordinator.records, world.coordinator.watermarks.items()
+    reached = {p: mark.scn for p, mark in marks if mark and mark.history == records[p].history}
+    older = [stored for p, stored in snapshot.items() if stored.last < reached.get(p, 0)]
     if older:
         node.crash(silently=False)
         for stored in map(StoredReplica.copy, older):
