@@ -225,7 +225,7 @@ class Node:
             case messages.Backlogs():
                 return await read_path.backlogs(database, request)
             case messages.Weigh():
-                return await read_path.weigh(database, request.partition)
+                return await read_path.weigh(database, request)
             case messages.IndexReport():
                 return index_build.progress(database, request.table)
             case messages.Migrate():

@@ -395,6 +395,7 @@ class Weigh(DatabaseRequest, frozen=True):
 
     reply: ClassVar[Any] = Weight
     partition: int
+    needs_lease: bool = True
 
 
 class HealthReport(_Request, frozen=True):

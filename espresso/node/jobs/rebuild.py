@@ -6,6 +6,7 @@ After a crash the node has the old replica or the new one, and sweeps away the o
 
 import asyncio
 import logging
+import sys
 import time
 from collections.abc import Container
 from contextlib import suppress
@@ -59,8 +60,8 @@ class Rebuilder:
     disk: DiskSpace
     tasks: Background
     _turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
-    _heaviest: dict[tuple[str, int], int] = field(default_factory=dict)
-    """For each partition whose image did not fit, the most that its rows have weighed since."""
+    _weights: dict[tuple[str, int], tuple[int, int]] = field(default_factory=dict)
+    """For each partition whose image did not fit, the most and the last that its rows weighed."""
 
     async def fill(
         self, store: Store, database: Database, partition: int, id: int, needed: Needed
@@ -90,7 +91,7 @@ class Rebuilder:
             # Pins of failed attempts would keep the master's log from freeing the room we need.
             await pins.release()
             raise
-        self._heaviest.pop((database.id, partition), None)
+        self._weights.pop((database.id, partition), None)
         self.tasks.start(self._unpin_once_in_sync(pins, (database.id, partition), me))
         return StoredReplica(
             id,
@@ -122,7 +123,7 @@ class Rebuilder:
     async def _refill_if_larger(self, database: HostedDatabase, hosted: HostedReplica) -> None:
         if not self.disk.is_short or hosted.replica.is_in_sync():
             return
-        master = await self._weigh_master(database.definition, hosted.partition)
+        master = await self._weigh(database.definition, hosted.partition, needs_lease=True)
         own = await database.store.weight(hosted.id)
         if master.size < (1 - _LEAST_GAIN) * own and not hosted.is_closed:
             database.refill(hosted.partition, master.position)
@@ -130,21 +131,24 @@ class Rebuilder:
     async def _ask_for_smaller_image(self, database: Database, partition: int) -> None:
         """The image may be from before room was made, and no other is due if little is written.
 
-        After the first time, the rows must have shrunk: a disk may simply be too small.
+        After the first time, the rows must have shrunk, as a disk may simply be too small: by much,
+        or by any amount once they have stopped.
         """
-        key, master = (database.id, partition), await self._weigh_master(database, partition)
-        heaviest = self._heaviest.get(key)
-        if heaviest is None or master.rows < (1 - _LEAST_GAIN) * heaviest:
+        # The master may be unable to get a lease until this very replica has joined it.
+        master = await self._weigh(database, partition, needs_lease=False)
+        key = database.id, partition
+        most, last = self._weights.get(key, (sys.maxsize, 0))
+        if master.rows < (1 - _LEAST_GAIN) * most or master.rows == last < most:
             await BackupRegistry(self.view, database, partition).ask_for(master.position)
-            heaviest = 0
-        self._heaviest[key] = max(heaviest, master.rows)
+            most = 0
+        self._weights[key] = max(most, master.rows), master.rows
 
-    async def _weigh_master(self, database: Database, partition: int) -> Weight:
-        master = self.view.master_of(database.id, partition)
-        weight: Weight = await self.gateway.call(
-            master, Weigh(database.id, database.revision, partition)
+    async def _weigh(self, database: Database, partition: int, *, needs_lease: bool) -> Weight:
+        request = Weigh(database.id, database.revision, partition, needs_lease)
+        master: Weight = await self.gateway.call(
+            self.view.master_of(database.id, partition), request
         )
-        return weight
+        return master
 
     async def _unpin_once_in_sync(self, pins: LogPins, key: tuple[str, int], me: Member) -> None:
         """Once the master has heard from its new slave, it keeps what that one needs by itself."""
