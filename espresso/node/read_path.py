@@ -10,7 +10,7 @@ from espresso.cluster.metadata.updates import RecordUpdates
 from espresso.cluster.rpc import messages
 from espresso.concurrency import Pacer, gather, wait
 from espresso.model import limits
-from espresso.model.entries import LOCKS, Entry, Row, RowId
+from espresso.model.entries import LOCKS, Entry, Row, RowId, owning_table
 from espresso.model.errors import HistoryChanged, NotReady, history_gone
 from espresso.model.partitions import Head, Position
 from espresso.model.scn import describe_scn
@@ -146,7 +146,7 @@ class ReadPath:
         scn = replicas[0].log.committed
         for hosted in replicas:
             await hosted.apply_committed()
-        database.definition.catalog.require_not_dropped(request.table)
+        _require_still_there(database, replicas, request)
         return replicas, scn
 
     async def _confirm_in_sync(self, hosted: HostedReplica, request: messages.Read) -> None:
@@ -200,9 +200,11 @@ async def backlogs(
     return {h.partition: await _backlog(database, h, request.after[h.partition]) for h in replicas}
 
 
-async def weigh(database: HostedDatabase, partition: int) -> messages.Weight:
-    hosted = database.replica(partition)
-    await _confirm_masters([hosted])
+async def weigh(database: HostedDatabase, request: messages.Weigh) -> messages.Weight:
+    hosted = database.replica(request.partition)
+    hosted.master()
+    if request.needs_lease:
+        await _confirm_masters([hosted])
     rows = await database.store.reader.weight(hosted.id)
     size = rows + database.store.log.weight(hosted.id)
     return messages.Weight(size, rows, Position(hosted.replica.history, hosted.log.committed))
@@ -271,7 +273,8 @@ def _require_still_there(
     """What has gone during a scan may have lost rows before the scan came to them."""
     for hosted in replicas:
         hosted.require_open()
-    database.definition.catalog.require_not_dropped(scan.table)
+    owner = owning_table(Row(scan.table, scan.prefix, 0, None, b""))
+    database.definition.catalog.require_not_dropped(owner)
 
 
 def _is_in_scan(scan: messages.Scan, locked: Set[RowId]) -> bool:

@@ -62,6 +62,7 @@ async def test_a_router_that_missed_a_drop_reads_nothing_of_the_old_table(tmp_pa
     flags = {"zookeeper": zookeeper, "proxied": True}
     async with Cluster(tmp_path, 1, "--allow-schema-delete", **flags) as cluster:
         db, http = await cluster.create_database(replicas=1), cluster["n1"].http
+        await http.put(f"/_schemas/{db}/messages", {"unique": ["subject"]})
         router = await cluster.add("--roles=router")
         await write(router.http, db, [1], "bob", subject="old")
         router.zookeeper_path.cut()
@@ -69,11 +70,10 @@ async def test_a_router_that_missed_a_drop_reads_nothing_of_the_old_table(tmp_pa
         async def outcomes():
             wanted = {"keys": [{"table": "messages", "key": ["bob", 1]}]}
             totals = {"table": "messages", "values": {"count": {"$count": {}}}}
+            reads = "", "?count=true", "/bob/1", "/bob/1?history=true"
             answers = await asyncio.gather(
-                *(
-                    router.http.get(f"/{db}/messages{rest}")
-                    for rest in ("", "?count=true", "/bob/1")
-                ),
+                *(router.http.get(f"/{db}/messages{rest}") for rest in reads),
+                router.http.get(f"/{db}/_duplicates?table=messages"),
                 router.http.post(f"/{db}/_get", wanted),
                 router.http.post(f"/{db}/_aggregate", totals),
             )
@@ -85,6 +85,19 @@ async def test_a_router_that_missed_a_drop_reads_nothing_of_the_old_table(tmp_pa
         await http.create_table(db, "messages", ["mailbox", "id"], MESSAGE)
         await write(http, db, [1], "bob", subject="new")
         assert await outcomes() == {(503, "unavailable")}
+
+
+@pytest.mark.long
+async def test_a_drop_waits_for_a_master_that_cannot_hear_of_it(tmp_path, zookeeper):
+    flags = {"zookeeper": zookeeper, "proxied": True}
+    async with Cluster(tmp_path, 3, "--allow-schema-delete", **flags) as cluster:
+        db = await cluster.create_database(partitions=1)
+        master, other, _ = await cluster.replicas(db)
+        await write(master.http, db, [1], "bob")
+        master.zookeeper_path.cut()
+
+        assert (await other.http.delete(f"/_schemas/{db}/messages")).status == 204
+        assert (await master.http.get(path(db, 1, "bob"))).status in (404, 503)
 
 
 @pytest.mark.long

@@ -30,7 +30,7 @@ from espresso.cluster.metadata.view import View
 from espresso.cluster.rpc.gateway import Gateway
 from espresso.coordination.interface import Create, Delete, StepFailed
 from espresso.model import limits
-from espresso.model.errors import BadRequest, Conflict, DatabaseNotFound
+from espresso.model.errors import BadRequest, Conflict, DatabaseNotFound, EspressoError
 from espresso.model.names import require_name
 from espresso.model.partitions import PartitionRecord, new_history
 from espresso.schema import Schema
@@ -196,7 +196,12 @@ class Definitions:
             tables = {key: table for key, table in database.record.tables.items() if key != name}
             record = structs.replace(database.record, tables=tables, dropped=dropped)
             with suppress(StepFailed):
-                return await self._change(database, record)
+                await self._change(database, record)
+                break
+        # A master that is cut from the coordinator serves the table until it is replaced.
+        with suppress(EspressoError):
+            database = await self._view.at_least(database.id, database.revision + 1)
+            await self._gateway.heads(database, range(database.partitions), needs_lease=False)
 
     async def delete_database(self, name: str, *, force: bool) -> None:
         while True:

@@ -90,6 +90,9 @@ class PastDocuments:
         if time is not None:
             await self._dropped.require_no_namesake(database, [table.name], time)
         (past,) = await self._history.pasts(database, [partition_of(key[0], database.partitions)])
+        # The archive cannot tell whether this node has missed the table's drop, and the master can.
+        id = table.id, table.schemas.key.encode(key)
+        await self._history.gateway.read(database, past.partition, [id], eventual=False)
         scn = past.head.scn if time is None else await past.scn_at(time)
         if lists:
             return await self._versions(request, past, table, key, scn)
