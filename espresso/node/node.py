@@ -184,7 +184,9 @@ class Node:
         raise NotReady(self._lack_of(definition.id))
 
     def on_note(self, node: str, note: messages.Replicate) -> None:
-        if database := self._databases.get(note.database):
+        # A deleted database stays open to be archived, but must give its masters no lease.
+        database = self._databases.get(note.database)
+        if database and note.database not in self._view.deleted:
             database.on_messages(node, note)
 
     def on_peer_changed(self, node: str) -> None:

@@ -1,6 +1,7 @@
 """What a server process is told at its start."""
 
 import asyncio
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from espresso.model.errors import SetupError
 COORDINATOR_FILE = "coordinator.sqlite"
 REMOVED_FILE = "removed"
 """Left in the data folder of a node that was removed, so that `up` does not bring it back."""
+_SCHEME = re.compile(r"(?:s3|sftp):|[a-z]\w+:(?=/)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +70,12 @@ class Settings:
 
 def absolute_url(text: str) -> str:
     """A folder must mean the same to another process."""
+    if "://" not in text and (scheme := _SCHEME.match(text)):
+        # The rest is not quoted, since it may hold a password.
+        raise SetupError(
+            f"A location that starts with '{scheme[0]}' is a mistyped URL. Write '{scheme[0]}//', "
+            "or start a folder's name with './'."
+        )
     try:
         return text if "://" in text else str(Path(text).expanduser().absolute())
     except RuntimeError:

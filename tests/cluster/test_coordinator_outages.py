@@ -1,6 +1,7 @@
 """ZooKeeper is never on the path of a healthy request, and nodes find their way back to it."""
 
 import asyncio
+import shutil
 
 import pytest
 
@@ -88,16 +89,41 @@ async def test_a_router_that_missed_a_drop_reads_nothing_of_the_old_table(tmp_pa
 
 
 @pytest.mark.long
-async def test_a_drop_waits_for_a_master_that_cannot_hear_of_it(tmp_path, zookeeper):
+@pytest.mark.parametrize("table", ["/messages", ""])
+async def test_a_drop_waits_for_a_master_that_cannot_hear_of_it(tmp_path, zookeeper, table):
     flags = {"zookeeper": zookeeper, "proxied": True}
     async with Cluster(tmp_path, 3, "--allow-schema-delete", **flags) as cluster:
         db = await cluster.create_database(partitions=1)
         master, other, _ = await cluster.replicas(db)
+        # With no place for its archive, a deleted database stays open on the slaves.
+        shutil.rmtree(cluster.backups, ignore_errors=True)
+        cluster.backups.touch()
         await write(master.http, db, [1], "bob")
         master.zookeeper_path.cut()
 
-        assert (await other.http.delete(f"/_schemas/{db}/messages")).status == 204
+        assert (await other.http.delete(f"/_schemas/{db}{table}")).status == 204
         assert (await master.http.get(path(db, 1, "bob"))).status in (404, 503)
+
+
+async def test_a_drop_that_a_sole_replica_missed_is_not_confirmed(tmp_path, zookeeper):
+    flags = {"zookeeper": zookeeper, "proxied": True}
+    async with Cluster(tmp_path, 1, "--allow-schema-delete", **flags) as cluster:
+        master = cluster["n1"]
+        first, second = [await cluster.create_database(replicas=1, partitions=1) for _ in "ab"]
+        router = await cluster.add("--roles=router")
+        master.zookeeper_path.cut()
+
+        drops = f"/_schemas/{first}/messages", f"/_schemas/{second}"
+        for answer in await asyncio.gather(*map(router.http.delete, drops)):
+            assert (answer.status, answer.json["code"]) == (504, "outcome_unknown")
+            assert "is deleted for good, but n1 could not be told" in answer.json["detail"]
+        master.zookeeper_path.heal()
+
+        async def are_gone():
+            answers = [await master.http.get(f"/{db}/messages") for db in (first, second)]
+            return [answer.status for answer in answers] == [404, 404]
+
+        await until(are_gone, PATIENCE)
 
 
 @pytest.mark.long

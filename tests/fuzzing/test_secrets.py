@@ -75,3 +75,11 @@ def test_a_folder_is_refused_or_means_the_same_to_any_process(random):
 def test_the_home_of_no_user_is_refused():
     with pytest.raises(SetupError, match=r"~no-such-user/a.* home folder"):
         absolute_url("~no-such-user/a")
+
+
+@pytest.mark.parametrize("url", ["s3:/bucket", "s3:bucket", "SFTP:/me:secret@host/a", "gs:/a"])
+def test_a_url_that_lacks_a_slash_is_not_taken_for_a_folder(url):
+    with pytest.raises(SetupError, match="mistyped URL") as refusal:
+        absolute_url(url)
+    assert "secret" not in str(refusal.value)
+    assert absolute_url(f"./{url}").endswith(url)

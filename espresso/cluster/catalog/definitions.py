@@ -12,6 +12,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, structs
 
+from espresso.cluster.catalog import drops
 from espresso.cluster.catalog.tables import (
     TableSettings,
     asked_schema,
@@ -30,7 +31,7 @@ from espresso.cluster.metadata.view import View
 from espresso.cluster.rpc.gateway import Gateway
 from espresso.coordination.interface import Create, Delete, StepFailed
 from espresso.model import limits
-from espresso.model.errors import BadRequest, Conflict, DatabaseNotFound, EspressoError
+from espresso.model.errors import BadRequest, Conflict, DatabaseNotFound
 from espresso.model.names import require_name
 from espresso.model.partitions import PartitionRecord, new_history
 from espresso.schema import Schema
@@ -198,10 +199,7 @@ class Definitions:
             with suppress(StepFailed):
                 await self._change(database, record)
                 break
-        # A master that is cut from the coordinator serves the table until it is replaced.
-        with suppress(EspressoError):
-            database = await self._view.at_least(database.id, database.revision + 1)
-            await self._gateway.heads(database, range(database.partitions), needs_lease=False)
+        await drops.await_table_drop(self._view, self._gateway, database, name)
 
     async def delete_database(self, name: str, *, force: bool) -> None:
         while True:
@@ -213,8 +211,11 @@ class Definitions:
             partitions = [
                 records.partition_path(database.id, p) for p in range(database.partitions)
             ]
+            in_sync = drops.in_sync_sets(self._view, database)
             with suppress(StepFailed):
-                return await self._change(database, record, [records.name_path(name), *partitions])
+                await self._change(database, record, [records.name_path(name), *partitions])
+                break
+        await drops.await_database_drop(self._gateway, database, in_sync)
 
     async def _with_reprieves(
         self, database: Database, after: records.DatabaseRecord
