@@ -93,16 +93,17 @@ async def test_a_router_that_missed_a_drop_reads_nothing_of_the_old_table(tmp_pa
 async def test_a_drop_waits_for_a_master_that_cannot_hear_of_it(tmp_path, zookeeper, table):
     flags = {"zookeeper": zookeeper, "proxied": True}
     async with Cluster(tmp_path, 3, "--allow-schema-delete", **flags) as cluster:
-        db = await cluster.create_database(partitions=1)
-        master, other, _ = await cluster.replicas(db)
-        # With no place for its archive, a deleted database stays open on the slaves.
+        # With no place for its archive, a deleted database stays open on each of its masters.
         shutil.rmtree(cluster.backups, ignore_errors=True)
-        cluster.backups.touch()
-        await write(master.http, db, [1], "bob")
+        cluster.backups.write_text("")
+        db = await cluster.create_database(partitions=3)
+        master, other, _ = await cluster.replicas(db)
+        for partition in range(3):
+            await write(master.http, db, [1], mailbox_in(partition, 3))
         master.zookeeper_path.cut()
 
         assert (await other.http.delete(f"/_schemas/{db}{table}")).status == 204
-        assert (await master.http.get(path(db, 1, "bob"))).status in (404, 503)
+        assert (await master.http.get(path(db, 1, mailbox_in(0, 3)))).status in (404, 503)
 
 
 async def test_a_drop_that_a_sole_replica_missed_is_not_confirmed(tmp_path, zookeeper):
