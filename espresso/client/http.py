@@ -69,6 +69,11 @@ class Request(msgspec.Struct, frozen=True):
     def is_write(self) -> bool:
         return IDEMPOTENCY_KEY in self.headers
 
+    @property
+    def is_drop(self) -> bool:
+        """No key makes one safe to repeat, as its name may by then be another table's."""
+        return self.method.upper() == "DELETE" and self.target.startswith("/_schemas/")
+
 
 class Answer(msgspec.Struct, frozen=True):
     response: aiohttp.ClientResponse

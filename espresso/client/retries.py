@@ -47,6 +47,8 @@ class RetriedRequest:
             try:
                 return await self._attempt()
             except EspressoError as error:
+                if self.may_be_applied and self._request.is_drop:
+                    raise _unknown_drop(error) from error.__cause__
                 if is_worth_retrying(error) and (self._nodes.is_closed or await self.pause()):
                     continue
                 if self.may_be_applied:
@@ -71,9 +73,10 @@ class RetriedRequest:
         return error
 
     async def _attempt(self) -> Answer:
-        # A connection can go dead by itself, so no single attempt gets all of the time.
+        # A connection can go dead by itself, so an attempt that can be repeated leaves time.
         share = self._timeout * (_SLOW_SHARE if self._request.is_slow else 0.5)
-        seconds = min(share, self._deadline - time.monotonic())
+        left = self._deadline - time.monotonic()
+        seconds = left if self._request.is_drop else min(share, left)
         try:
             answer = await self._nodes.exchange(
                 self.node, self._request, max(seconds, LEAST_ATTEMPT_SECONDS)
@@ -108,6 +111,15 @@ class RetriedRequest:
         refusal = Refused(f"{self.node.url}: {cause}. {advice}")
         refusal.status = status
         return refusal
+
+
+def _unknown_drop(last: EspressoError) -> OutcomeUnknown:
+    if isinstance(last, OutcomeUnknown):
+        return last
+    return OutcomeUnknown(
+        "The drop may or may not have been made, and client.schemas.databases() shows which. "
+        f"It was not sent again, since the name may have been given out anew. {last.detail}"
+    )
 
 
 def is_worth_retrying(error: EspressoError) -> bool:

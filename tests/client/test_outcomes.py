@@ -67,6 +67,22 @@ async def test_a_retry_applies_once(proxy, proxied, db, messages):
     assert (found.document["reads"], found.etag) == (1, written.etag)
 
 
+@pytest.mark.parametrize("whole", [True, False], ids=["database", "table"])
+async def test_a_drop_is_not_repeated_on_what_has_its_name_since(proxy, proxied, client, db, whole):
+    async def is_made_again():
+        known = (await client.schemas.databases()).get(db)
+        if is_gone := not known or "messages" not in known.tables:
+            await client.schemas.put_table(db, "messages", key=["mailbox", "id"])
+            await client.table(db, "messages").put(KEY, {"subject": "new"})
+        return is_gone
+
+    schemas = proxied.schemas
+    drop = schemas.delete_database(db) if whole else schemas.delete_table(db, "messages")
+    with pytest.raises(OutcomeUnknown, match="was not sent again"):
+        await losing_the_answer(proxy, drop, is_made_again)
+    assert (await client.table(db, "messages").get(KEY)).document["subject"] == "new"
+
+
 async def test_a_retried_bulk_request_applies_once(proxy, proxied, db, messages):
     operations = [Put("messages", KEY, {}), Increment("messages", KEY, {"reads": 1})]
     operations.append(Put("messages", ("ann", 1), {"reads": "many"}))

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from espresso import Client, OutcomeUnknown
 from tests.cluster.helpers import mailbox_in, path, write
 from tests.cluster.load import under_load
 from tests.support.clusters import PATIENCE, Cluster
@@ -114,10 +115,12 @@ async def test_a_drop_that_a_sole_replica_missed_is_not_confirmed(tmp_path, zook
         router = await cluster.add("--roles=router")
         master.zookeeper_path.cut()
 
-        drops = f"/_schemas/{first}/messages", f"/_schemas/{second}"
-        for answer in await asyncio.gather(*map(router.http.delete, drops)):
-            assert (answer.status, answer.json["code"]) == (504, "outcome_unknown")
-            assert "is deleted for good, but n1 could not be told" in answer.json["detail"]
+        async with Client(router.url) as client:
+            schemas = client.schemas
+            drops = schemas.delete_table(first, "messages"), schemas.delete_database(second)
+            for error in await asyncio.gather(*drops, return_exceptions=True):
+                assert isinstance(error, OutcomeUnknown)
+                assert "is deleted for good, but n1 could not be told" in error.detail
         master.zookeeper_path.heal()
 
         async def are_gone():

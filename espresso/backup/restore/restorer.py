@@ -31,7 +31,7 @@ from espresso.cluster.metadata.view import View
 from espresso.cluster.rpc.gateway import Gateway
 from espresso.concurrency import gather
 from espresso.coordination.interface import Create, StepFailed
-from espresso.model.errors import Conflict, EspressoError, Unavailable
+from espresso.model.errors import Conflict, EspressoError, OutcomeUnknown, Unavailable
 from espresso.model.names import require_name
 from espresso.model.partitions import Position
 from espresso.model.scn import generation_of
@@ -163,7 +163,8 @@ class Restorer:
         )
         view.current(id)  # Raises if it has been deleted.
         if not definitions.is_in_sync(view, id, record, 1) and (cause := problem()):
-            await self.definitions.delete_database(name, force=True)
+            with suppress(OutcomeUnknown):
+                await self.definitions.delete_database(name, force=True)
             raise _NotLoaded(f"Nothing was restored. {cause}")
         await definitions.settle(view, id, record)
         # A build of claims may have been under way at that moment.
