@@ -1,4 +1,4 @@
-"""Helpers that asyncio lacks: a signal, a pacer for bulk work, and tasks that end with a block."""
+"""Helpers that asyncio lacks: a signal, a shared lock, a pacer, and tasks that end with a block."""
 
 import asyncio
 import time
@@ -45,6 +45,30 @@ def finished(value: T) -> asyncio.Future[T]:
     future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
     future.set_result(value)
     return future
+
+
+class SharedLock:
+    """Held by many readers or by one writer. A writer that waits goes before later readers."""
+
+    def __init__(self) -> None:
+        self._gate, self._readers, self._left = asyncio.Lock(), 0, Signal()
+
+    @asynccontextmanager
+    async def shared(self) -> AsyncIterator[None]:
+        async with self._gate:
+            self._readers += 1
+        try:
+            yield
+        finally:
+            self._readers -= 1
+            self._left.fire()
+
+    @asynccontextmanager
+    async def exclusive(self) -> AsyncIterator[None]:
+        async with self._gate:
+            while self._readers:
+                await self._left.wait()
+            yield
 
 
 class Pacer:

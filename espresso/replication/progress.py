@@ -5,6 +5,7 @@ message at a time, so the master never queues more for it than a moment's writes
 """
 
 from collections.abc import Sequence
+from functools import partial
 from math import inf
 
 from espresso.model import limits
@@ -16,6 +17,25 @@ from espresso.replication.log import Log
 from espresso.replication.messages import Append, Reply
 
 _APPEND_BYTES = 1 * limits.MIB
+
+
+class _Fetch:
+    """A read of the stored log, with the entries that follow what it may find.
+
+    Those leave memory as they are applied. Were each to need another read, a slave would never
+    catch up with a master that applies more often than it can read.
+    """
+
+    def __init__(self, log: Log) -> None:
+        self.later: list[Entry] = []
+        self._through, self._room = log.applied, _APPEND_BYTES
+        self.keep_later_entries(log)
+
+    def keep_later_entries(self, log: Log) -> None:
+        if self._through >= log.applied and self._room > 0:
+            for entry in log.between(self._through, log.last, self._room):
+                self.later.append(entry)
+                self._through, self._room = entry.scn, self._room - entry.size
 
 
 class SlaveProgress:
@@ -37,7 +57,8 @@ class SlaveProgress:
         self._serial = self._answered = self._rewound_at = 0
         self._first_sent_at, self._sent_at = inf, -inf
         self._waiting_since: float | None = None
-        self._fetching = self._closed = False
+        self._fetch: _Fetch | None = None
+        self._closed = False
 
     def is_overdue(self, now: float) -> bool:
         return self._waiting_since is not None and now - self._waiting_since >= timing.OVERDUE
@@ -48,7 +69,10 @@ class SlaveProgress:
 
     def feed(self, now: float) -> None:
         log = self._log
-        if self._fetching or (self._waiting_since is not None and not self.keeps_up):
+        if self._fetch:
+            self._fetch.keep_later_entries(log)
+            return
+        if self._waiting_since is not None and not self.keeps_up:
             return
         self.keeps_up = self._sent >= log.applied
         if self._sent < log.trimmed:
@@ -56,8 +80,8 @@ class SlaveProgress:
             self.probe(now)
             return
         if not self.keeps_up:
-            self._fetching = True
-            self._effects.fetch(self._sent, log.applied, self._on_fetched)
+            self._fetch = fetch = _Fetch(log)
+            self._effects.fetch(self._sent, log.applied, partial(self._on_fetched, fetch))
             return
         while self._sent < log.last:
             self._send(log.between(self._sent, log.last, _APPEND_BYTES), now)
@@ -106,13 +130,15 @@ class SlaveProgress:
     def close(self) -> None:
         self._closed = True
 
-    def _on_fetched(self, entries: list[Entry], now: float) -> None:
-        self._fetching = False
+    def _on_fetched(self, fetch: _Fetch, entries: list[Entry], now: float) -> None:
+        self._fetch = None
         if self._closed:
             return
         # An entry that starts below the slave's position shows it that the two logs have forked.
         if entries and entries[0].previous <= self._sent:
             self._send(entries, now)
+            if fetch.later and fetch.later[0].previous == self._sent:
+                self._send(fetch.later, now)
             # By the time that it answers, a busy master has always applied more.
             self.keeps_up = self._sent >= self._log.applied
         self.feed(now)

@@ -133,6 +133,7 @@ class Host:
         self.clock_rate = 1.0
         self.is_watching = True
         self.delays_syncs = False
+        self.fetch_seconds = 0
 
     @property
     def now(self):
@@ -214,8 +215,8 @@ class Host:
             write, synced = self._syncs.pop(0)
             self.disk.write(write)
             synced(self.now)
-        elif self._fetches:
-            found, entries = self._fetches.pop(0)
+        elif self._fetches and self._fetches[0][0] <= self.now:
+            _, found, entries = self._fetches.pop(0)
             found(entries, self.now)
         elif self.alarm_at is not None and self.alarm_at <= self.now:
             self.alarm_at = None
@@ -252,7 +253,8 @@ class Host:
         self._syncs.append((write, synced))
 
     def fetch(self, after, through, found):
-        self._fetches.append((found, self.disk.entries(after, through)))
+        due = self.now + self.fetch_seconds
+        self._fetches.append((due, found, self.disk.entries(after, through)))
 
     def discard(self):
         self.is_discarded = True

@@ -67,6 +67,19 @@ def test_a_slave_joins_though_the_master_applies_more_in_every_round_trip():
     assert stage.in_sync == "AB"
 
 
+def test_a_slave_joins_though_the_master_applies_more_in_every_read_of_its_log():
+    a, b = stage = Stage("AB")
+    b.kill()
+    a.put("missed")
+    a.fetch_seconds = 3 * TICK
+    b.start()
+    for number in range(10):
+        a.put(f"write {number}")
+        stage.wait(TICK)
+
+    assert (stage.in_sync, b.log.last) == ("AB", a.log.last)
+
+
 def test_a_wiped_slave_joins_as_another_replica():
     a, b = stage = Stage("AB", min_in_sync=2)
     a.put("kept")

@@ -13,7 +13,7 @@ from copy import copy
 from itertools import accumulate, islice
 from pathlib import Path
 
-from espresso.concurrency import Signal
+from espresso.concurrency import SharedLock, Signal
 from espresso.model import limits
 from espresso.model.entries import Entry
 from espresso.model.errors import EspressoError, NotReady, SetupError
@@ -28,6 +28,9 @@ from espresso.storage.reader import StoredReplica
 
 _GROUP_BYTES = 2 * limits.MIB
 _PAGE_SEGMENTS = 64
+_READERS = 4
+"""One at a time, each would wait a few turns of a busy loop for all before it. With many, their
+pages would be decoded in one long turn."""
 _RETRY_SECONDS = 0.2
 _SEAL_SECONDS = 2.0
 
@@ -56,8 +59,9 @@ class StoredLog:
         self._open: Segment | None = index.segments[-1] if index.segments else None
         self._next_number = self._open.number + 1 if self._open else 1
         self._to_seal: Segment | None = None
-        self._files = asyncio.Lock()
-        """Held to read, and to replace or remove a file."""
+        self._files = SharedLock()
+        """Shared to read, and exclusive to replace or remove a file."""
+        self._readers = asyncio.Semaphore(_READERS)
         self._collecting = asyncio.Lock()
 
     # Writing
@@ -134,7 +138,7 @@ class StoredLog:
 
     async def entries(self, replica: int, after: int, through: int, most_bytes: int) -> list[Entry]:
         """The next that are synced, up to the one that reaches `most_bytes`. There may be more."""
-        async with self._files:
+        async with self._readers, self._files.shared():
             if self.is_closed:
                 raise NotReady("is on a node that is closing the database")
             wanted = [
@@ -156,7 +160,7 @@ class StoredLog:
         """Each replica's last change in a sealed segment whose stamp is before a time, or 0."""
         found = dict.fromkeys(replicas, 0)
         for replica in found:
-            async with self._files:
+            async with self._files.shared():
                 spans = [(held, copy(span)) for held, span in self.index.spans(replica)]
                 try:
                     while spans and not found[replica]:
@@ -205,7 +209,7 @@ class StoredLog:
 
     async def close(self) -> None:
         try:
-            async with self._files:
+            async with self._files.exclusive():
                 self.is_closed = True
         finally:
             await self._appender.close()
@@ -215,7 +219,7 @@ class StoredLog:
             segment.path.unlink(missing_ok=True)
             sync(segment.path.parent)
 
-        async with self._files:
+        async with self._files.exclusive():
             await asyncio.to_thread(remove)
             self.index.segments.remove(segment)
 
@@ -224,7 +228,7 @@ class StoredLog:
         spans = {replica: copy(span) for replica, span in segment.contents.spans.items()}
         try:
             if new := await asyncio.to_thread(compact, segment, spans, edits):
-                async with self._files:
+                async with self._files.exclusive():
                     await asyncio.to_thread(draft_of(segment).replace, segment.path)
                     segment.take_over(new)
             # Also with no new copy, since this may be what the last try could not do.
