@@ -56,6 +56,7 @@ class Host(Protocol):
     needs_indexing: Signal
     pacer: Pacer
     tasks: Background
+    most_unapplied_bytes: int
 
     @property
     def definition(self) -> Database: ...
@@ -297,6 +298,10 @@ class HostedReplica:
         return steps.trim_log(self.id, through, self.horizon)
 
     # The effects
+
+    @property
+    def most_kept_bytes(self) -> int:
+        return self._host.most_unapplied_bytes
 
     def send(self, node: str, message: Message) -> None:
         if isinstance(message, Append) and message.entries:

@@ -21,6 +21,10 @@ class LogWrite(Struct, frozen=True, gc=False):
 class Effects(Protocol):
     """No method may call back into the replica before it returns. Callbacks get the time."""
 
+    @property
+    def most_kept_bytes(self) -> int:
+        """How much of its log a master may keep in memory for a slave, while a fetch lasts."""
+
     def send(self, node: str, message: Message) -> None: ...
 
     def write(self, write: LogWrite, synced: Callable[[float], None]) -> None:

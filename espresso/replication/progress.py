@@ -26,9 +26,9 @@ class _Fetch:
     catch up with a master that applies more often than it can read.
     """
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, room: int) -> None:
         self.later: list[Entry] = []
-        self._through, self._room = log.applied, _APPEND_BYTES
+        self._through, self._room = log.applied, room
         self.keep_later_entries(log)
 
     def keep_later_entries(self, log: Log) -> None:
@@ -80,7 +80,7 @@ class SlaveProgress:
             self.probe(now)
             return
         if not self.keeps_up:
-            self._fetch = fetch = _Fetch(log)
+            self._fetch = fetch = _Fetch(log, min(_APPEND_BYTES, self._effects.most_kept_bytes))
             self._effects.fetch(self._sent, log.applied, partial(self._on_fetched, fetch))
             return
         while self._sent < log.last:

@@ -125,6 +125,17 @@ async def test_nodes_name_another_program_that_keeps_the_lock_and_recover(tmp_pa
         assert "can be used again" in other.log
 
 
+@pytest.mark.parametrize("table", ["/messages", ""])
+async def test_a_drop_whose_commit_gets_no_answer_is_not_called_safe_to_repeat(tmp_path, table):
+    with Server(tmp_path / "data", "--allow-schema-delete") as node:
+        async with Http(node.url) as http:
+            db = await http.create_database(partitions=1)
+            with closing(sqlite3.connect(node.data / "coordinator.sqlite")) as holder:
+                holder.executescript(READING)
+                answer = await http.delete(f"/_schemas/{db}{table}")
+            assert "look at GET /_schemas" in refused(answer, 504, "outcome_unknown")["detail"]
+
+
 async def test_three_outcomes_for_an_operators_command_whose_commit_gets_no_answer(tmp_path):
     with Server(tmp_path / "data") as node:
         async with Http(node.url) as http:

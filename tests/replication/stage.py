@@ -246,6 +246,8 @@ class Host:
 
     # The effects
 
+    most_kept_bytes = 2**20
+
     def send(self, node, message):
         self._stage.messages.append(((self.name, node), message))
 

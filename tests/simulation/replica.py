@@ -58,6 +58,9 @@ class HostedReplica:
     def write(self, write, synced):
         self.process.store.submit(self.stored.write, write, lambda now: self._tell(synced, now))
 
+    most_kept_bytes = 2000
+    """A few entries, so that it is often reached."""
+
     def fetch(self, after, through, found):
         def read():
             entries = self.stored.entries(after, through)[: self.world.scenario.fetched_entries]

@@ -163,8 +163,11 @@ class Restorer:
         )
         view.current(id)  # Raises if it has been deleted.
         if not definitions.is_in_sync(view, id, record, 1) and (cause := problem()):
-            with suppress(OutcomeUnknown):
+            try:
                 await self.definitions.delete_database(name, force=True)
+            except OutcomeUnknown:
+                if id not in view.deleted:  # It may still need its seeds.
+                    raise
             raise _NotLoaded(f"Nothing was restored. {cause}")
         await definitions.settle(view, id, record)
         # A build of claims may have been under way at that moment.

@@ -25,7 +25,7 @@ from espresso.cluster.catalog.tables import (
 from espresso.cluster.controller.placement import place
 from espresso.cluster.health import ClusterHealth
 from espresso.cluster.metadata import records
-from espresso.cluster.metadata.compare_and_set import commit_for_user
+from espresso.cluster.metadata.compare_and_set import SEND_AGAIN, commit_for_user
 from espresso.cluster.metadata.database import Database
 from espresso.cluster.metadata.view import View
 from espresso.cluster.rpc.gateway import Gateway
@@ -38,6 +38,7 @@ from espresso.schema import Schema
 
 DEFAULT_PARTITIONS = 12
 _SETTLE_SECONDS = 5.0
+_AFTER_A_DROP = "look at GET /_schemas before you send it again, as the name may be in use anew"
 
 Positive = Annotated[int, Meta(ge=1)]
 
@@ -197,7 +198,7 @@ class Definitions:
             tables = {key: table for key, table in database.record.tables.items() if key != name}
             record = structs.replace(database.record, tables=tables, dropped=dropped)
             with suppress(StepFailed):
-                await self._change(database, record)
+                await self._change(database, record, advice=_AFTER_A_DROP)
                 break
         await drops.await_table_drop(self._view, self._gateway, database, name)
 
@@ -213,7 +214,8 @@ class Definitions:
             ]
             in_sync = drops.in_sync_sets(self._view, database)
             with suppress(StepFailed):
-                await self._change(database, record, [records.name_path(name), *partitions])
+                removed = [records.name_path(name), *partitions]
+                await self._change(database, record, removed, _AFTER_A_DROP)
                 break
         await drops.await_database_drop(self._gateway, database, in_sync)
 
@@ -288,14 +290,18 @@ class Definitions:
             )
 
     async def _change(
-        self, database: Database, record: records.DatabaseRecord, removed: Sequence[str] = ()
+        self,
+        database: Database,
+        record: records.DatabaseRecord,
+        removed: Sequence[str] = (),
+        advice: str = SEND_AGAIN,
     ) -> None:
         """The paths in `removed` go in the same commit, with the schemas that no table has left."""
         unused = database.schemas.keys() - record.schema_ids()
         paths = [*removed, *(records.schema_path(database.id, schema) for schema in unused)]
         record = structs.replace(record, revised_at=self._health.clock.now())
         change = records.set_database(database.id, record, database.revision)
-        await commit_for_user(self._view.coordinator, [change, *map(Delete, paths)])
+        await commit_for_user(self._view.coordinator, [change, *map(Delete, paths)], advice)
         await self._gateway.announce(database.id, database.revision + 1)
 
 

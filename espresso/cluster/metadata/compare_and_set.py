@@ -17,6 +17,8 @@ from espresso.model.errors import OutcomeUnknown
 
 Record = TypeVar("Record")
 
+SEND_AGAIN = "it is safe to send it again"
+
 
 async def read(coordinator: Coordinator, path: str, kind: type[Record]) -> Record | None:
     stored = await coordinator.get(path)
@@ -24,7 +26,7 @@ async def read(coordinator: Coordinator, path: str, kind: type[Record]) -> Recor
 
 
 async def commit_for_user(
-    coordinator: Coordinator, steps: Sequence[Step], advice: str = "it is safe to send it again"
+    coordinator: Coordinator, steps: Sequence[Step], advice: str = SEND_AGAIN
 ) -> None:
     """A commit that got no answer may be applied, so it must not reach its user as a 503."""
     try:
