@@ -20,7 +20,7 @@ from espresso.node.data_folder import DataFolder, FolderOwner, lock_folder
 from espresso.node.jobs.archive import ArchiveSettings
 from espresso.node.node import Node
 from espresso.node.rollback import count_use, require_all_uses_known
-from espresso.server import cluster_folder
+from espresso.server import cluster_folder, heap
 from espresso.server.exposure import require_safe
 from espresso.server.listener import listen, own_url, serving
 from espresso.server.settings import REMOVED_FILE, Settings, Stopping
@@ -36,6 +36,7 @@ _log = logging.getLogger(__name__)
 
 
 async def serve(settings: Settings, stopping: Stopping) -> None:
+    heap.share_among_threads()
     require_safe(settings)
     trust = tls.trusting(settings.tls_ca)
     certificate = (
@@ -59,6 +60,7 @@ async def serve(settings: Settings, stopping: Stopping) -> None:
         await require_all_uses_known(coordinator, owner)
         session = await stack.enter_async_context(open_session(settings.token, trust))
         tasks = await stack.enter_async_context(background())
+        tasks.start(heap.keep_trimmed())
 
         view = View(coordinator, identity)
         await view.follow(tasks)

@@ -25,9 +25,12 @@ class CappedServer(Server):
     """Past its cap an allocation fails, which shows as a 500 and a traceback, or as a crash."""
 
     def cap(self):
-        """Counts from now, since the kernel also counts what each thread's allocator has freed."""
+        """Counts from now, since the kernel also counts what the allocator has freed."""
         pid, (_, hard) = self.process.pid, resource.getrlimit(resource.RLIMIT_DATA)
         resource.prlimit(pid, resource.RLIMIT_DATA, (_bytes(pid, "VmData") + ROOM, hard))
+
+    def resident_bytes(self):
+        return _bytes(self.process.pid, "VmRSS")
 
     def loop_seconds(self):
         """The CPU time of the main thread, which runs the event loop."""

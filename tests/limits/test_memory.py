@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import platform
 import resource
 from collections import Counter
 from contextlib import AsyncExitStack
@@ -12,7 +13,7 @@ from aiohttp import web
 
 from espresso.model.limits import MIB
 from tests.limits.capped import CappedServer
-from tests.limits.helpers import get, post, put, puts, send, succeed, table
+from tests.limits.helpers import get, new_database, post, put, puts, send, succeed, table
 from tests.replicator.receivers import Receiver
 from tests.router.api.helpers import refused
 from tests.support.waiting import until
@@ -156,3 +157,16 @@ async def test_restores_take_turns(http, db):
     restores = (("POST", "/_restore", {"database": db, "as": name}) for name in copies)
     await asyncio.gather(*(succeed(http, db, restore) for restore in restores))
     assert [(await http.get(f"/{name}/t/a")).json["n"] for name in copies] == [1] * 4
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Other allocators have other ways.")
+async def test_the_memory_of_a_burst_is_given_back(server, http, db):
+    before = server.resident_bytes()
+    names = [await new_database(http) for _ in range(4)]
+    with server.measured() as cost:
+        for id in range(6):
+            await asyncio.gather(*(succeed(http, name, put({"text": LARGE}, id)) for name in names))
+    assert cost.memory > 50 * MIB
+    for name in names:
+        await http.delete(f"/_schemas/{name}")
+    await until(lambda: server.resident_bytes() < before + 8 * MIB)
