@@ -115,9 +115,14 @@ def test_a_hostile_message_of_a_sequencer_or_about_a_node_ends_only_its_link(tar
         messages.HealthReport("other", messages.Health(refusals={database: {0: "No."}})),
         messages.AwaitToken("name", None),
         messages.FlushArchive(database),
+        messages.Refresh(database, 0),
+        messages.PauseApply(database, 0, 0),
+        messages.SinkReport(),
+        messages.Drain(True),
     ] * 4:
         frame = [Call(1, hostile(plain(request), random))]
         target.run(exchange(target, msgpack.encode(frame)))
+    target.run(exchange(target, msgpack.encode([Call(1, messages.Drain(False))]), until=1))
     assert [line for line in target.lines(since=cursor) if "origin" in line] == []
     target.require_well()
 
