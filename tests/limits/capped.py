@@ -29,9 +29,6 @@ class CappedServer(Server):
         pid, (_, hard) = self.process.pid, resource.getrlimit(resource.RLIMIT_DATA)
         resource.prlimit(pid, resource.RLIMIT_DATA, (_bytes(pid, "VmData") + ROOM, hard))
 
-    def resident_bytes(self):
-        return _bytes(self.process.pid, "VmRSS")
-
     def loop_seconds(self):
         """The CPU time of the main thread, which runs the event loop."""
         pid = self.process.pid

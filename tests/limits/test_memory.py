@@ -16,6 +16,7 @@ from tests.limits.capped import CappedServer
 from tests.limits.helpers import get, new_database, post, put, puts, send, succeed, table
 from tests.replicator.receivers import Receiver
 from tests.router.api.helpers import refused
+from tests.support.servers import ESPRESSO
 from tests.support.waiting import until
 
 FLAT = 100 * MIB
@@ -28,7 +29,7 @@ EVENTS = {"Accept": "text/event-stream"}
 def server(tmp_path):
     """A new one each time. Its past stays in the log, where it has no index."""
     flags = "--allow-schema-delete", "--archive-interval=1h", "--relay-buffer=8MB"
-    with CappedServer(tmp_path / "data", *flags) as running:
+    with CappedServer(tmp_path / "data", *flags, program=ESPRESSO) as running:
         yield running
 
 
@@ -161,7 +162,7 @@ async def test_restores_take_turns(http, db):
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Other allocators have other ways.")
 async def test_the_memory_of_a_burst_is_given_back(server, http, db):
-    before = server.resident_bytes()
+    before = server.memory()
     names = [await new_database(http) for _ in range(4)]
     with server.measured() as cost:
         for id in range(6):
@@ -169,4 +170,4 @@ async def test_the_memory_of_a_burst_is_given_back(server, http, db):
     assert cost.memory > 50 * MIB
     for name in names:
         await http.delete(f"/_schemas/{name}")
-    await until(lambda: server.resident_bytes() < before + 8 * MIB)
+    await until(lambda: server.memory() < before + 8 * MIB)
