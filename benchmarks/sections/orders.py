@@ -1,5 +1,6 @@
 """The latest orders of a status, and the sum of all, beside PostgreSQL as the table grows."""
 
+import time
 from collections.abc import Iterator
 from decimal import Decimal
 from functools import partial
@@ -60,6 +61,13 @@ class _EspressoOrders:
 
     def ask_for(self, question: str, seconds: int) -> Figures:
         path, body = self._call(question)
+        if question == _SUM:
+            # wrk drops the request that a round's end cuts off, which is much of a round of sums.
+            started, answered = time.perf_counter(), 0
+            while (elapsed := time.perf_counter() - started) < seconds:
+                http.call(self._port, "POST", path, body)
+                answered += 1
+            return {"mean_ms": 1000 * elapsed / answered}
         request = http.request(self._port, "POST", path, compact(body))
         return wrk.run_each(self._workspace, [request], seconds=seconds, connections=1)
 
@@ -124,9 +132,8 @@ def _grow_and_time(shops: list[_Shop], plan: Plan, added: range) -> dict[tuple[s
         if (answers := shop.answers()) != expected:
             raise BenchmarkError(f"{shop.name} answered {answers}, and not {expected}.")
     times = {}
-    # wrk does not count the request that a round's end cuts off, so sums get longer rounds.
-    for question, seconds in ((_LATEST, plan.seconds), (_SUM, 3 * plan.seconds)):
-        contenders = {shop: partial(shop.ask_for, question, seconds) for shop in shops}
+    for question in (_LATEST, _SUM):
+        contenders = {shop: partial(shop.ask_for, question, plan.seconds) for shop in shops}
         for shop, figures in zip(shops, plan.interleave(question, contenders), strict=True):
             times[question, shop] = figures["mean_ms"]
     return times
