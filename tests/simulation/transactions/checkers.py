@@ -262,9 +262,10 @@ class Checkers:
         self._parts.on_rest()
         partitions, state = len(self.histories), self._atomic.states[-1]
         for node in self._world.machines:
-            for partition, stored in node.disk.items():
+            # The disk may also hold a replica that was discarded and is not yet erased.
+            for partition, hosted in node.process.replicas.items():
                 own = {k: v for k, v in state.items() if home_of(k, partitions) == partition}
-                if (found := accounts_in(stored.rows.values())) != own:
+                if (found := accounts_in(hosted.stored.rows.values())) != own:
                     raise Violation("atomic", f"p{partition} ends with {found}, not {own}")
 
     def _on_entry(self, partition, entry):

@@ -1,6 +1,10 @@
 from collections import Counter
 
+import pytest
+
+from tests.simulation.checkers import Violation
 from tests.simulation.simulators import SEEDED, SIMULATORS
+from tests.simulation.transactions.world import World
 
 SIMULATOR = SIMULATORS["transactions"]
 OUTCOMES = [
@@ -36,6 +40,18 @@ def test_every_promise_holds():
         assert not verdict.broken, str(verdict)
         totals.update(verdict.counts)
     assert [name for name in (*OUTCOMES, *SIMULATOR.headline) if totals[name] < 2] == []
+
+
+def test_the_final_rows_count_on_every_replica_but_one_that_is_being_erased():
+    world = World(71933, None)
+    world.run()
+    partition, process = 1, world.nodes["A"].process
+    process.replicas[partition].stored.rows.clear()
+    with pytest.raises(Violation, match="p1 ends with"):
+        world.checkers.on_rest()
+    process.partitions[partition].discard()
+    assert partition in process.node.disk
+    world.checkers.on_rest()
 
 
 def test_a_seed_catches_a_mutant_of_every_rule():
