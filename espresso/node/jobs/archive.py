@@ -10,7 +10,7 @@ Nothing here is in a write's way, and nothing runs while a database is idle.
 import asyncio
 import logging
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import monotonic
 
 from espresso.backup import backup_files
@@ -80,6 +80,8 @@ class _Progress:
     """Only markers lie between the two. They wait for the next change, so idling stores nothing."""
     until: int = 0
     """The partition had no later entry at this time."""
+    stored_until: int = 0
+    """The same, as the archive has it. A restore can go no further."""
     is_recorded: bool = True
     """Whether the archive knows of this history, which a restore must even if it has no change."""
 
@@ -286,7 +288,8 @@ class Archiver:
         record = hosted.replica.record
         runs = [run for _, run in self._archive.runs(hosted.partition, hosted.replica.history)]
         end, until = max(((run.summary.through, run.until) for run in runs), default=(0, 0))
-        return _Progress(record.generation, end, end, until, bool(runs) or not record.began_at)
+        is_recorded = bool(runs) or not record.began_at
+        return _Progress(record.generation, end, end, until, until, is_recorded)
 
     async def _copy(
         self, hosted: HostedReplica, progress: _Progress, head: int, now: int, writer: Writer
@@ -304,7 +307,8 @@ class Archiver:
             if entries is None:
                 archived = seen = max(hosted.horizon, erased)
                 self._note_gap(hosted, seen, until, now)
-                progress, markers = _Progress(progress.generation, seen, seen, 0, False), []
+                progress = _Progress(progress.generation, seen, seen, is_recorded=False)
+                markers = []
                 continue
             seen, markers = entries[-1].scn, markers + entries
             if last := next((entry for entry in reversed(entries) if entry.changes), None):
@@ -313,7 +317,7 @@ class Archiver:
             if seen < head and monotonic() < self._rests_until and not self._is_in_the_way:
                 await asyncio.sleep(_PAGE_REST_SECONDS)
         until = max(until, now) if seen >= head else until
-        return _Progress(progress.generation, archived, seen, until, progress.is_recorded)
+        return replace(progress, archived=archived, seen=seen, until=until)
 
     @property
     def _is_in_the_way(self) -> bool:
@@ -328,13 +332,15 @@ class Archiver:
         self._gaps[hosted.partition] = oldest, Gap(since, now) if since else None
 
     async def _store(self, writer: Writer, reached: dict[int, _Progress]) -> None:
-        if writer.size or not all(progress.is_recorded for progress in reached.values()):
+        has_news = writer.size or not all(progress.is_recorded for progress in reached.values())
+        if has_news:
             archive, id = self._archive, backup_files.new_id(self._health.clock.now())
             await asyncio.to_thread(
                 writer.store, archive.location, archive.folder, id, self._revision
             )
         for partition, p in reached.items():
-            self._progress[partition] = _Progress(p.generation, p.archived, p.seen, p.until)
+            until = p.until if has_news else p.stored_until
+            self._progress[partition] = _Progress(p.generation, p.archived, p.seen, until, until)
             if hosted := self._here.replicas.get(partition):
                 hosted.recent.forget(p.archived)
 

@@ -93,6 +93,8 @@ async def test_a_gap_is_shown_and_brings_an_image(tmp_path):
             db = await http.create_database(partitions=1)
             await write(http, db, [1])
             await until(lambda: objects_in(location, db))
+            # A restore asks for a pass. That stores nothing, so the gap must begin before it.
+            await restore(http, db, "first")
             mount.lose()
             await write(http, db, [2])
             cursor = (await http.lines(db, since="now"))[-1]["cursor"]
