@@ -152,7 +152,8 @@ class Http:
 
     async def __aenter__(self):
         self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._trust),
+            # Some servers here close a connection that is idle for 500 ms. Reuse would race that.
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._trust, keepalive_timeout=0.25),
             headers=self._headers,
             middlewares=[_no_silent_resend],
         )
