@@ -107,7 +107,7 @@ class Retention:
                     timelines[p] = await asyncio.to_thread(archive.timelines, p)
                     floors[p] = await self._expire_images(archive, p, timelines[p], backups, window)
             every = {(p, history): scn for p in floors for history, scn in floors[p].items()}
-            await self._upkeep.expire(archive, every, must_erase=bool(window.age))
+            await self._upkeep.expire(archive, every, window.start, must_erase=bool(window.age))
             await asyncio.to_thread(_expire_drafts, archive, moment(window.start))
             if len(floors) == database.partitions:
                 is_whole = all(

@@ -31,8 +31,8 @@ def merge(
 ) -> None:
     """Leaves out the entries through each floor.
 
-    `ends` has each partition and history with the SCN at which its archive ends. That much is
-    always kept, if only as an empty run, since the next master goes on from there.
+    A stretch that stops at one of `ends`, each a partition, a history and an SCN, is always kept,
+    if only as an empty run. The next master goes on from there, or a restore needs its time.
     """
     runs: dict[Key, list[tuple[Run, bytes, str]]] = defaultdict(list)
     writer, revision = Writer(), 0

@@ -88,8 +88,11 @@ class Timeline:
 
     def known_until(self, scn: int) -> int:
         """The latest time at which the partition is known to have had no change after `scn`."""
-        stretches = (stretch.until for stretch in self.stretches if stretch.through == scn)
-        return max([0, *stretches, *(i.time for i in self.images if i.changed <= scn <= i.scn)])
+        images = [image for image in self.images if image.changed <= scn <= image.scn]
+        # An image may end in markers that the archive never got.
+        changed = min([scn, *(image.changed for image in images)])
+        stretches = (each.until for each in self.stretches if changed <= each.through <= scn)
+        return max([0, *stretches, *(image.time for image in images)])
 
     def start(self, created: int) -> int | None:
         """The earliest time that can be made again; None if there is none."""

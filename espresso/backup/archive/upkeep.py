@@ -10,6 +10,9 @@ from espresso.backup.archive.reader import Archive
 from espresso.model.errors import BackupDamaged
 from espresso.worker import Worker
 
+_Ends = set[tuple[int, int, int]]
+"""Partition, history and SCN."""
+
 _log = logging.getLogger(__name__)
 
 
@@ -24,11 +27,13 @@ class Upkeep:
     async def merge(self, archive: Archive) -> None:
         names = [name for name in archive.headers if name not in self._damaged]
         for group in policy.merges(names):
-            await self._rewrite(archive, group, {})
+            await self._rewrite(archive, group, {}, set())
 
-    async def expire(self, archive: Archive, floors: policy.Floors, *, must_erase: bool) -> None:
+    async def expire(
+        self, archive: Archive, floors: policy.Floors, window_start: int, *, must_erase: bool
+    ) -> None:
         """Removing comes first, since it needs no room and rewriting does."""
-        ends, headers, partly = _ends(archive), archive.headers, []
+        ends, headers, partly = _ends(archive, window_start), archive.headers, []
 
         def is_dead(run: Run) -> bool:
             floor, through = policy.floor_of(run, floors), run.summary.through
@@ -42,21 +47,27 @@ class Upkeep:
                 partly.append(name)
         for name in partly:
             if name not in self._damaged:
-                await self._rewrite(archive, [name], floors)
+                await self._rewrite(archive, [name], floors, ends)
 
-    async def _rewrite(self, archive: Archive, names: list[str], floors: policy.Floors) -> None:
+    async def _rewrite(
+        self, archive: Archive, names: list[str], floors: policy.Floors, ends: _Ends
+    ) -> None:
         location, folder = archive.location, archive.folder
         try:
-            await self._worker.call(merge, location, folder, names, floors, _ends(archive))
+            await self._worker.call(merge, location, folder, names, floors, ends)
         except BackupDamaged as error:
             _log.warning("%s", error.detail)
             self._damaged.update(name for name in names if name in error.detail)
 
 
-def _ends(archive: Archive) -> set[tuple[int, int, int]]:
+def _ends(archive: Archive, window_start: int) -> _Ends:
+    """Where each history ends, and where one stood within the window, as it may before a gap."""
     ends: dict[tuple[int, int], int] = {}
+    recent: _Ends = set()
     for header in archive.headers.values():
         for run in header.runs:
             key = run.partition, run.history
             ends[key] = max(ends.get(key, 0), run.summary.through)
-    return {(*key, scn) for key, scn in ends.items()}
+            if run.until >= window_start:
+                recent.add((*key, run.summary.through))
+    return recent | {(*key, scn) for key, scn in ends.items()}

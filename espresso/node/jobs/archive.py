@@ -328,6 +328,8 @@ class Archiver:
         """It is no loss if the log began before there was an archive, or from a restore's seed."""
         if not (since or hosted.replica.record.began_at) and scn > SEEDED:
             since = self._here.definition.record.created_at
+        _, unreported = self._gaps.get(hosted.partition, (None, None))
+        since = unreported.since if unreported else since
         oldest = Position(hosted.replica.history, scn)
         self._gaps[hosted.partition] = oldest, Gap(since, now) if since else None
 
@@ -339,7 +341,9 @@ class Archiver:
                 writer.store, archive.location, archive.folder, id, self._revision
             )
         for partition, p in reached.items():
-            until = p.until if has_news else p.stored_until
+            # Format 1 did not note when a database was made, so its first pass stands in for that.
+            unchanged = p.stored_until or self._here.definition.record.created_at or p.until
+            until = p.until if has_news else unchanged
             self._progress[partition] = _Progress(p.generation, p.archived, p.seen, until, until)
             if hosted := self._here.replicas.get(partition):
                 hosted.recent.forget(p.archived)

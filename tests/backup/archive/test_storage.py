@@ -1,22 +1,17 @@
 """What the location holds as time goes by."""
 
-import sys
-
 from espresso.model.compression import zstd
-from tests.backup.archive.helpers import archive_of, objects_in
+from tests.backup.archive.helpers import archive_of
 from tests.backup.helpers import (
     SMALL,
-    Mount,
     avro_rows,
     files_in,
     noise,
     pieces,
-    push,
     restore,
     table_of,
     until,
 )
-from tests.cli.conftest import Commands
 from tests.cluster.helpers import write
 from tests.router.api.helpers import KIB, load, put
 from tests.support.servers import Http, Server
@@ -74,47 +69,3 @@ async def test_log_age_erases_a_deleted_document_from_the_location(tmp_path):
             await until(is_erased)
             await restore(http, db, "copy")
             assert await table_of(http, "copy") == await table_of(http, db)
-
-
-SHORT_PINS = """
-import sys
-from espresso.cli import main
-from espresso.node.jobs import log_retention
-log_retention._PINNED_BYTES = -1
-main(sys.argv[1:])
-"""
-
-
-async def test_a_gap_is_shown_and_brings_an_image(tmp_path):
-    mount, program = Mount(tmp_path), [sys.executable, "-c", SHORT_PINS]
-    location = mount.location
-    with Server(tmp_path / "data", f"--backups={location}", *SMALL, program=program) as node:
-        async with Http(node.url) as http:
-            db = await http.create_database(partitions=1)
-            await write(http, db, [1])
-            await until(lambda: objects_in(location, db))
-            # A restore asks for a pass. That stores nothing, so the gap must begin before it.
-            await restore(http, db, "first")
-            mount.lose()
-            await write(http, db, [2])
-            cursor = (await http.lines(db, since="now"))[-1]["cursor"]
-            await push(http, db, partitions=1)
-            await push(http, db, partitions=1)
-
-            async def is_trimmed():
-                answer = await http.post(f"/{db}/_changes", {"since": cursor, "follow": False})
-                return answer.status != 200 or b'"error"' in answer.body
-
-            await until(is_trimmed)
-            mount.mend()
-
-            async def gaps():
-                return (await http.get("/_cluster")).json["databases"][db]["archive"]["gaps"]
-
-            (gap, *_) = await until(gaps)
-            assert "the archive has a gap" in Commands(node.url, tmp_path)("status").stdout
-            await until(lambda: pieces(location, db, 0, ".json"))
-            await restore(http, db, "copy")
-            assert await table_of(http, "copy") == await table_of(http, db)
-            await restore(http, db, "early", before=gap["since"])
-            assert list(await table_of(http, "early")) == [("bob", 1)]

@@ -70,10 +70,22 @@ async def test_the_last_image_before_the_window_stays_with_every_entry_after_it(
 
     upkeep = Upkeep(InProcess())
     for floor in 900, 1400, 2000:
-        await upkeep.expire(archive, {(0, HISTORY): floor}, must_erase=True)
+        await upkeep.expire(archive, {(0, HISTORY): floor}, at(floor), must_erase=True)
         archive.refresh()
         assert (archive.start(0, HISTORY), archive.end(0, HISTORY)) == (floor, 2000)
         assert entries_in(archive, 0, after=floor) == LOG[floor:]
+
+
+async def test_the_time_that_a_partition_was_idle_before_a_gap_expires_with_the_window(tmp_path):
+    archive, upkeep = empty_archive(tmp_path), Upkeep(InProcess())
+    store(archive, {0: LOG[:100], 1: LOG[:600]})
+    store(archive, {0: LOG[700:800], 1: LOG[600:800]})
+    for start, floor, idle_until in (500, 500, at(600)), (650, 600, 0):
+        floors = {(0, HISTORY): 100, (1, HISTORY): floor}
+        await upkeep.expire(archive, floors, at(start), must_erase=True)
+        archive.refresh()
+        (timeline,) = archive.timelines(0)
+        assert timeline.known_until(100) == idle_until
 
 
 def test_an_image_is_due_once_the_entries_since_the_last_are_as_large(tmp_path):
