@@ -54,8 +54,10 @@ async def test_before_and_from_choose_the_backups(espresso, http, db, location, 
     assert await table_of(http, f"{db}_old") == older
 
     assert "no backup of" in espresso.refusal("restore", db, f"--as={db}_new")
+    (tmp_path / "emptied" / "_backups" / "other").mkdir(parents=True)
     for folder, words in [
         ("absent", "does not exist"),
+        ("emptied", "has its folder but nothing in it to restore"),
         ("moved/_backups", "holds no backups at all"),
         ("moved", f"has backups of {db}"),
     ]:

@@ -156,13 +156,18 @@ def _no_backup(location: Location, name: str) -> NotFound:
             "backups. Those are in a cluster's --backups location, by default the folder 'backups' "
             "in its data folder. Restore from there, or load the files with `espresso import`."
         )
-    return NotFound(f"There is no backup of '{name}' in {location.shown}, {_what_is_in(location)}")
+    held = _what_is_in(location, name)
+    return NotFound(f"There is no backup of '{name}' in {location.shown}, {held}")
 
 
-def _what_is_in(location: Location) -> str:
+def _what_is_in(location: Location, name: str) -> str:
     root = backup_files.ROOT
-    if known := ", ".join(location.names(root)):
-        return f"which has backups of {known:.300}. Check the name, or give another --from."
+    known = location.names(root)
+    if name in known:
+        return "which has its folder but nothing in it to restore. Give another --from."
+    if known:
+        listed = ", ".join(known)
+        return f"which has backups of {listed:.300}. Check the name, or give another --from."
     state = "holds no backups at all" if location.exists() else "does not exist"
     return (
         f"which {state}. Give --from a cluster's --backups location: the folder that has "
