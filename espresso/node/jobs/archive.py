@@ -329,7 +329,9 @@ class Archiver:
         if not (since or hosted.replica.record.began_at) and scn > SEEDED:
             since = self._here.definition.record.created_at
         _, unreported = self._gaps.get(hosted.partition, (None, None))
-        since = unreported.since if unreported else since
+        if unreported:
+            # Either may be earlier: a pass that failed has counted on entries that it never stored.
+            since = min(unreported.since, since or unreported.since)
         oldest = Position(hosted.replica.history, scn)
         self._gaps[hosted.partition] = oldest, Gap(since, now) if since else None
 

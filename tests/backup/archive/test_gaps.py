@@ -38,6 +38,26 @@ async def note_gap_once_allowed(*arguments):
     await note_gap(*arguments)
 BackupRegistry.note_gap = note_gap_once_allowed
 """
+OVERTAKEN_COPY = """
+import asyncio
+from pathlib import Path
+from espresso.node.jobs import archive
+archive._PAGE_BYTES = 1
+steps, entries_after, copied = Path({steps!r}), archive._entries_after, None
+async def entries_after_a_trim(hosted, scn):
+    global copied
+    if (steps / "held").exists():
+        if scn < copied:
+            (steps / "retried").touch()
+    elif scn == copied:
+        (steps / "held").touch()
+        while hosted.horizon <= scn:
+            await asyncio.sleep(0.05)
+    elif (steps / "armed").exists():
+        copied = scn + 1
+    return await entries_after(hosted, scn)
+archive._entries_after = entries_after_a_trim
+"""
 
 
 @asynccontextmanager
@@ -94,6 +114,8 @@ async def test_an_idle_partitions_image_costs_no_time_before_a_gap(tmp_path):
     # The restart logs a marker, which the image has and the archive does not.
     async with serving(tmp_path, mount) as (_, http):
         await take_snapshot(http, db)
+        # No pass may still run that saw the idle partition before the next write.
+        await restore(http, db, "settled")
         await write(http, db, [1], busy)
         await restore(http, db, "first")
         await lose_entries(http, db, mount, partitions=2)
@@ -127,7 +149,7 @@ async def test_a_gap_that_is_not_yet_reported_is_joined_to_the_next(tmp_path):
     async with serving(tmp_path, mount, program) as (_, http):
         db = await http.create_database(partitions=1)
         await write(http, db, [1])
-        await until(lambda: objects_in(mount.location, db))
+        await restore(http, db, "first")
 
         def stretches():
             return len(archive_of(mount.location, db).timelines(0)[0].stretches)
@@ -136,6 +158,26 @@ async def test_a_gap_that_is_not_yet_reported_is_joined_to_the_next(tmp_path):
             await lose_entries(http, db, mount)
             await until(lambda count=count: stretches() >= count)
         allowed.touch()
+        gap, *_ = await gaps_of(http, db)
+        await restore(http, db, "early", before=gap["since"])
+        assert list(await table_of(http, "early")) == [("bob", 1)]
+
+
+async def test_a_gap_begins_before_entries_that_were_copied_but_never_stored(tmp_path):
+    mount = Mount(tmp_path)
+    program = OVERTAKEN_COPY.format(steps=str(tmp_path)) + SHORT_PINS
+    async with serving(tmp_path, mount, program) as (_, http):
+        db = await http.create_database(partitions=1)
+        await write(http, db, [1])
+        await restore(http, db, "first")
+        mount.lose()
+        (tmp_path / "armed").touch()
+        for id in 2, 3:
+            await write(http, db, [id])
+        await until((tmp_path / "held").exists)
+        await outrun(http, db, 1)
+        await until((tmp_path / "retried").exists)
+        mount.mend()
         gap, *_ = await gaps_of(http, db)
         await restore(http, db, "early", before=gap["since"])
         assert list(await table_of(http, "early")) == [("bob", 1)]
