@@ -210,6 +210,7 @@ class Mount:
     """A location that can be taken away and put back, each in one step that no node can split."""
 
     def __init__(self, folder):
+        self.folder = folder
         self._link, self.location = folder / "mount", folder / "mount" / "backups"
         (folder / "volume").mkdir()
         (folder / "no-folder").touch()
