@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Set
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 T = TypeVar("T")
 
@@ -115,16 +115,27 @@ class Background:
     def __init__(self, group: asyncio.TaskGroup) -> None:
         self._group = group
         self._running: set[asyncio.Task[Any]] = set()
+        self._is_ending = False
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = self._group.create_task(work)
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
-        return task
+        """A caller outside the block cannot know that it is ending. Its task is then cancelled."""
+        if not self._is_ending:
+            with suppress(RuntimeError):  # A task has failed, so the group takes no more.
+                task = self._group.create_task(work)
+                self._running.add(task)
+                task.add_done_callback(self._running.discard)
+                return task
+        work.close()
+        return asyncio.create_task(_cancelled())
 
-    def cancel(self) -> None:
+    def end(self) -> None:
+        self._is_ending = True
         for task in self._running:
             task.cancel()
+
+
+async def _cancelled() -> NoReturn:
+    raise asyncio.CancelledError
 
 
 @asynccontextmanager
@@ -138,7 +149,7 @@ async def background() -> AsyncIterator[Background]:
             tasks = Background(group)
             yield tasks
             has_finished = True
-            tasks.cancel()
+            tasks.end()
     except BaseExceptionGroup as errors:
         first = errors.exceptions[0]
     else:

@@ -269,12 +269,17 @@ def damaged_log(data_file: Path, cause: object) -> SetupError:
 
 
 async def _to_the_end(work: Awaitable[None]) -> None:
-    """A thread cannot be cancelled, and must not change a folder that is being erased."""
-    task = asyncio.ensure_future(work)
+    """A thread cannot be cancelled, and must not change a folder that is being erased.
+
+    Its error after a cancellation is dropped, since the next start does the work again.
+    """
+    ended = asyncio.gather(work, return_exceptions=True)
     try:
-        await asyncio.shield(task)
+        (error,) = await asyncio.shield(ended)
     finally:
-        await asyncio.wait([task])
+        await asyncio.wait([ended])
+    if error:
+        raise error
 
 
 @asynccontextmanager

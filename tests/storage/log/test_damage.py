@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import gc
 import os
 import shutil
 import threading
@@ -219,3 +220,28 @@ async def test_a_rewrite_that_is_cancelled_ends_before_the_log_is_closed(file):
         asyncio.get_running_loop().call_later(0.05, may_go_on.set)
         await asyncio.wait([collecting])
         assert in_segments(file, "edited") == len(await read(log, 1)) == len(ENTRIES)
+
+
+async def test_a_rewrite_that_fails_once_it_is_cancelled_leaves_no_stray_error(file, monkeypatch):
+    has_begun, may_go_on, strays = threading.Event(), threading.Event(), []
+    loop = asyncio.get_running_loop()
+    loop.set_exception_handler(lambda _, context: strays.append(context))
+
+    def fail_slowly(_):
+        has_begun.set()
+        may_go_on.wait()
+        raise OSError(errno.EIO, "The disk has failed")
+
+    async with running(file, []) as log:
+        await write(log, {1: ENTRIES})
+        await until(log.seal_newest)
+        monkeypatch.setattr(stored_log, "sync", fail_slowly)
+        collecting = asyncio.create_task(log.collect({1: lambda entry: entry}))
+        await until(has_begun.is_set)
+        collecting.cancel()
+        loop.call_soon(loop.call_soon, may_go_on.set)
+        await asyncio.wait([collecting])
+    assert collecting.cancelled()
+    del collecting
+    gc.collect()
+    assert not strays
