@@ -357,6 +357,7 @@ class Reader:
     @asynccontextmanager
     async def apart(self) -> AsyncIterator["Reader"]:
         """A reader on a thread of its own, which neither waits for queries nor holds them up."""
+        self._require_open()
         try:
             async with aiosqlite.connect(self._uri, uri=True, isolation_level=None) as scans:
                 yield Reader(self._path, self._uri, self._points, scans)
@@ -428,6 +429,7 @@ class Reader:
             raise self._unreadable(error) from error
 
     def _fetch_now(self, sql: str, *parameters: object, **named: object) -> list[Any]:
+        self._require_open()
         try:
             return self._points.execute(sql, named or parameters).fetchall()
         except sqlite3.DatabaseError as error:

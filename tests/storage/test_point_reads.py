@@ -39,11 +39,14 @@ async def test_a_probe_during_a_checkpoint_leaves_no_lock(tmp_path):
             assert other.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall() == [(0, 0, 0)]
 
 
-async def test_a_probe_of_a_closed_file_is_not_taken_for_damage(tmp_path):
+async def test_a_read_of_a_closed_file_is_not_taken_for_damage(tmp_path):
     async with open_store(tmp_path / "file") as store:
-        pass
-    with pytest.raises(NotReady):
-        store.reader.has_any(SOURCE)
+        reader = store.reader
+    for read in lambda: reader.has_any(SOURCE), lambda: reader.row(1, 1, b"a"), reader.size:
+        with pytest.raises(NotReady, match="closing"):
+            read()
+    with pytest.raises(NotReady, match="closing"):
+        await reader.weight(1)
 
 
 async def test_rows_that_are_read_together_are_those_read_one_by_one(tmp_path):
