@@ -68,8 +68,11 @@ async def outrun_the_archive(node, http, db, partitions=2):
 
 
 @asynccontextmanager
-async def churning(urls, db):
-    """Constant puts and deletes, none of which may fail. A subject starts with a rising number."""
+async def churning(urls, db, excused=()):
+    """Constant puts and deletes, none of which may fail but with an `excused` kind of error.
+
+    A subject starts with a rising number.
+    """
     is_over, rounds = False, 0
 
     async def write(client):
@@ -80,7 +83,8 @@ async def churning(urls, db):
             document = {"subject": f"{rounds:08}".ljust(4 * KIB)}
             puts = [Put("messages", key, document) for key in keys]
             deletes = [Delete("messages", key) for key in held if key not in keys]
-            assert not (await client.bulk(db, puts + deletes)).errors
+            errors = (await client.bulk(db, puts + deletes)).errors
+            assert all(isinstance(error, excused) for error in errors.values()), errors
             held, rounds = keys[:2], rounds + 1
             await asyncio.sleep(0.01)  # paces the load, which has two cores to share
 

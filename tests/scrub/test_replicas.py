@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from espresso.cluster.rpc.messages import UNREADABLE_REPLICA, Checksum
+from espresso.model.errors import DocumentNotFound
 from espresso.scrub.replicas import describe
 from tests.backup.helpers import churning
 from tests.cluster.helpers import data_files, espresso, fill, query, write
@@ -68,7 +69,8 @@ async def test_writes_expiry_drops_and_failovers_are_no_damage(tmp_path):
     async with Cluster(tmp_path, 3, OFTEN, "--allow-schema-delete") as cluster:
         db = await cluster.create_database(partitions=2)
         await cluster.http.put(f"/_schemas/{db}/messages", {"ttl_seconds": 1})
-        async with churning(cluster.urls, db):
+        # A failover may delay a delete until its document has expired.
+        async with churning(cluster.urls, db, excused=DocumentNotFound):
             for node in cluster:
                 await cluster.http.create_table(db, "brief", ["mailbox", "id"], MESSAGE)
                 assert (await cluster.http.put(f"/{db}/brief/a/1", {})).status == 201

@@ -102,12 +102,14 @@ async def test_a_cluster_in_the_old_layout_is_rearranged_and_serve_still_opens_i
     async with running_up(tmp_path, 2, flags=[]) as up, Http(up.urls["node-1"]) as http:
         await until_whole(http, db, 20)
         assert "is in use" in await asyncio.to_thread(refusal_to_start, data)
+
+    # Whichever node stopped last may have been left as a partition's only replica in sync.
+    with Server(data) as first, Server(data / "node-2", *second):
+        async with Http(first.url) as http:
+            await until_whole(http, db, 20)
+            assert await listed_ids(http, db) == list(range(20))
     assert {path.parent.name for path in data.rglob("node.json")} == {"node-1", "node-2"}
     assert not (data / "databases").exists()
-
-    with Server(data) as alone:
-        async with Http(alone.url) as http:
-            assert await listed_ids(http, db) == list(range(20))
 
 
 async def test_two_datacenters_of_format_1_open_whole(tmp_path):
