@@ -187,7 +187,7 @@ HARMS = [
     ("no crash", "internal error", lambda h: change(h.calls, 0, status=500)),
     ("a fair trial", "No fault fired", lambda h: change(h.faults, 0, fired=False)),
     ("a fair trial", "never fired",
-     lambda h: h.faults.extend([Fault("flood", "", 1, 2, False)] * 5)),
+     lambda h: h.faults.extend([Fault("flood", "", 1, 2, False)] * 3)),
     ("a fair trial", "Only 19 reads", lambda h: h.calls.pop(0)),
     ("a fair trial", "20 of 120 reads", lambda h: h.calls.extend([call(503, "reads")] * 100)),
     ("a fair trial", "no transfers", lambda h: h.transfers.clear()),

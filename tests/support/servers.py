@@ -145,15 +145,18 @@ class Answer:
 class Http:
     """Sends each path exactly as written, and each request exactly once."""
 
-    def __init__(self, url, token=None, tls_ca=None):
+    def __init__(self, url, token=None, tls_ca=None, keep_alive=True):
+        """A server with a short `--client-timeout` may cut a kept connection as it is reused."""
         self.url = url
+        self._keep_alive = keep_alive
         self._headers = {"Authorization": f"Bearer {token}"} if token else None
         self._trust = ssl.create_default_context(cafile=tls_ca) if tls_ca else True
 
     async def __aenter__(self):
         self.session = aiohttp.ClientSession(
-            # Some servers here close a connection that is idle for 500 ms. Reuse would race that.
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._trust, keepalive_timeout=0.25),
+            connector=aiohttp.TCPConnector(
+                limit=0, ssl=self._trust, force_close=not self._keep_alive
+            ),
             headers=self._headers,
             middlewares=[_no_silent_resend],
         )

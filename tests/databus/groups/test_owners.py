@@ -23,16 +23,20 @@ def locked(tmp_path_factory):
         yield server
 
 
+def connect(server, token):
+    return Http(server.url, token, keep_alive=False)
+
+
 @pytest.fixture
 async def world(locked):
     """A database with three messages, and a connection for each kind of caller."""
     async with AsyncExitStack() as stack:
-        secret = await stack.enter_async_context(Http(locked.url, SECRET))
+        secret = await stack.enter_async_context(connect(locked, SECRET))
         db = await secret.create_database(partitions=1)
         world = SimpleNamespace(db=db, secret=secret, tokens={})
         for name, role in ROLES.items():
             token = world.tokens[name] = await mint(secret, role, db, f"{db}-{name}")
-            setattr(world, name, await stack.enter_async_context(Http(locked.url, token)))
+            setattr(world, name, await stack.enter_async_context(connect(locked, token)))
         async with Client(locked.url, token=SECRET) as client:
             await write(client, db, range(3))
         yield world
@@ -84,7 +88,7 @@ async def test_a_token_that_is_made_again_keeps_its_groups(world, locked):
     db = world.db
     await world.owner.changes(db, group="g")
     await world.secret.delete(f"/_tokens/{db}-owner")
-    async with Http(locked.url, await mint(world.secret, "read", db, f"{db}-owner")) as renewed:
+    async with connect(locked, await mint(world.secret, "read", db, f"{db}-owner")) as renewed:
         assert len(await renewed.changes(db, group="g")) == 3
 
 

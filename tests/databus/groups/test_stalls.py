@@ -31,8 +31,7 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 async def http(server):
-    async with Http(server.url) as connected:
-        connected.session.headers["Connection"] = "close"  # Or it could be cut as it is reused.
+    async with Http(server.url, keep_alive=False) as connected:
         yield connected
 
 

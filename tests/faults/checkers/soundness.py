@@ -117,7 +117,8 @@ def fair_trial(history, timeline):
         yield "No fault fired."
     tried = Counter(fault.kind for fault in history.faults)
     for kind in tried.keys() - {fault.kind for fault in history.faults if fault.fired}:
-        if tried[kind] >= 5:
+        # An hour tries each kind three or four times. An operator's change is often refused.
+        if tried[kind] >= (3 if kind in FAULTS else 5):
             yield f"{kind} never fired in {tried[kind]} tries."
     yield from shortfalls(history)
     if history.planned_seconds >= _LONG_SECONDS:
