@@ -29,6 +29,7 @@ from espresso.node.jobs.backup import BackupTaker
 from espresso.node.jobs.claim_build import ClaimBuilder
 from espresso.node.jobs.claim_sweep import ClaimSweeper
 from espresso.node.jobs.rebuild import Rebuilder
+from espresso.node.loop_errors import handle_loop_errors
 from espresso.node.open_files import has_files_to_spare, most_databases
 from espresso.node.query.word_counts import count_words
 from espresso.node.read_path import ReadPath
@@ -40,7 +41,6 @@ from espresso.transport.peers import Peers
 from espresso.worker import Worker
 
 _OPEN_RETRY_SECONDS = 1.0
-_OF_ONE_CALLER = ("transport", "protocol", "future", "task", "asyncgen")
 _PLAIN = (messages.Read, messages.Write)
 _BY_THE_CLOCK = (
     messages.Sequence,
@@ -105,7 +105,7 @@ class Node:
 
     async def start(self) -> None:
         """Returns once every stored database is open, or is known to have to wait."""
-        asyncio.get_running_loop().set_exception_handler(self._on_loop_error)
+        handle_loop_errors(self._fail)
         self._reports.send_now()
         for service in (self._disk, self._reports, self._updates, self.worker):
             self._tasks.start(service.run())
@@ -315,14 +315,6 @@ class Node:
         )
         if goes_by_clock and not self._has_checked_clock:
             raise NotReady(f"waits for {self._peers.name} to compare its clock with the others'")
-
-    def _on_loop_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-        """A callback that raised may have left its work half done. A connection's is its own."""
-        error = context.get("exception")
-        if isinstance(error, Exception) and context.keys().isdisjoint(_OF_ONE_CALLER):
-            self._fail(error)
-        else:
-            loop.default_exception_handler(context)
 
     def _fail(self, error: Exception) -> None:
         """Stops the process, for an error that has no caller to be raised to."""
