@@ -44,7 +44,7 @@ def make_files(
         bootstrap.write(packed, id, _rendered_pages(image, catalog, now))
         location.upload(packed, backup + bootstrap.SUFFIX)
         packed.unlink()
-        if snapshot is None or images.last_part(image):
+        if snapshot is None or images.partners(image):
             return None
         rows_of = partial(images.rows, image)
         return _upload_tables(location, snapshot, partition, catalog, rows_of, now, folder)
@@ -64,7 +64,7 @@ def make_files_at(
         return None
     with backup_files.workspace(tail.parent) as folder:
         backup_files.fetch(location, backup, image := folder / "image")
-        if barrier.is_plain and (images.last_part(tail) or images.last_part(image)):
+        if barrier.is_plain and (images.partners(tail) or images.partners(image)):
             return None
         rows_of = partial(tails.rows_after, image, tail)
         return _upload_tables(location, snapshot, partition, catalog, rows_of, barrier.time, folder)

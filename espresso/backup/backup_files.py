@@ -34,7 +34,7 @@ from espresso.model.compression import OPTIONS, zstd
 from espresso.model.errors import BackupDamaged, Unavailable
 from espresso.model.formats import require_format
 from espresso.model.times import moment
-from espresso.transactions.parts import Span
+from espresso.transactions.parts import Serial
 
 FORMAT = 2
 """The definition in a manifest of format 1 lacks some fields, and names no cluster."""
@@ -52,8 +52,8 @@ class Manifest(Struct, frozen=True):
     """The database's definition with its schemas, so that a backup needs no coordinator."""
     size: int = 0
     """Of the compressed image; 0 in format 1."""
-    last_part: Span | None = None
-    """The last transaction across partitions that the image has a part of."""
+    partners: dict[int, Serial] = {}
+    """So that a restore can tell whether the image has a part that another partition lacks."""
 
 
 class _Sealed(Struct):
@@ -119,8 +119,9 @@ def store(location: Location, backup: str, image: Path, definition: bytes) -> in
             zstd.open(file, "wb", options=OPTIONS) as target,
         ):
             shutil.copyfileobj(source, target)
-        about, size, part = images.describe(image), packed.stat().st_size, images.last_part(image)
-        manifest = json.encode(Manifest(about, sha256_of(packed), Raw(definition), size, part))
+        about, partners = images.describe(image), images.partners(image)
+        size = packed.stat().st_size
+        manifest = json.encode(Manifest(about, sha256_of(packed), Raw(definition), size, partners))
         location.upload(packed, f"{backup}.sqlite.zst")
     sealed = _Sealed(FORMAT, hashlib.sha256(manifest).hexdigest(), Raw(manifest))
     try:

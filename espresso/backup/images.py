@@ -6,15 +6,15 @@ from contextlib import closing
 from itertools import chain
 from pathlib import Path
 
-from msgspec import Struct, msgpack
+from msgspec import Struct
 from msgspec.structs import astuple
 
 from espresso.backup.local_files import PIECE_BYTES, disk_of
 from espresso.model import limits
-from espresso.model.entries import DROPS, OF_A_TABLE, SERIALS, Row
+from espresso.model.entries import DROPS, OF_A_TABLE, PARTNERS, SERIALS, Row
 from espresso.model.errors import DiskFull, Unavailable
 from espresso.storage.space import require_room
-from espresso.transactions.parts import Span, row_without_tables
+from espresso.transactions.parts import Serial, partners_in, row_without_tables, span_in
 
 _PAGE_BYTES = 256 * limits.KIB
 _ROW_BYTES = 64
@@ -130,10 +130,10 @@ def describe(image: Path) -> ImageHeader:
     return ImageHeader(*found)
 
 
-def last_part(image: Path) -> Span | None:
-    """The last transaction across partitions that had reached this one."""
-    bodies = [row.body for row in rows(image, SERIALS) if row.body]
-    return msgpack.decode(bodies[0], type=Span) if bodies else None
+def partners(image: Path) -> dict[int, Serial]:
+    """For each partition, the last transaction that has a part both there and in the image."""
+    last = span_in(next(rows(image, SERIALS), None))
+    return partners_in(rows(image, PARTNERS)) | dict.fromkeys(last.partitions, last.serial)
 
 
 def pages(image: Path, table: int | None = None) -> Iterator[list[Row]]:

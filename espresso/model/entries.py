@@ -27,10 +27,12 @@ DUPLICATES = -8
 """One empty row for each claim that several documents have, under the same key."""
 UNIQUE_BUILDS = -9
 """One row: how far the partition's older documents have been given their claims."""
+PARTNERS = -10
+"""By partition, the last serial that has a part both there and here, but for that of `SERIALS`."""
 
 OF_A_TABLE = (CONFLICTS, CLAIMS, DUPLICATES)
 """Their rows go when the table that their key names is dropped."""
-NOT_RESTORED = (ANSWERS, LOCKS, SERIALS, SHARES, UNIQUE_BUILDS)
+NOT_RESTORED = (ANSWERS, LOCKS, SERIALS, SHARES, UNIQUE_BUILDS, PARTNERS)
 """Their rows mean nothing in a database that is restored from a backup."""
 
 _OVERHEAD_BYTES = 300

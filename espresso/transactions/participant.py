@@ -38,7 +38,7 @@ class Participant:
         self._effects = effects
         self._lock: Lock | None = None
         self._ask_at = inf
-        self._serial = parts.serial_in(effects.latest(SERIALS, b""))
+        self._last = parts.span_in(effects.latest(SERIALS, b""))
         self._newest: BatchName = (0, 0)
         """Earlier batches are over, so their locks would only have to be released again."""
         self._logged: tuple[BatchName, dict[int, int]] = ((0, 0), {})
@@ -92,7 +92,7 @@ class Participant:
             return []
         decided = share.parts if share and share.batch == lock.batch else []
         # A former master may have logged the first few.
-        remaining = [part for part in decided if part.span.serial > self._serial]
+        remaining = [part for part in decided if part.span.serial > self._last.serial]
         release = Change(Row(LOCKS, b"", 0, None, b"", self._effects.context().last_time))
         self._logged = lock.batch, {}
         for count, part in enumerate(remaining):
@@ -180,10 +180,11 @@ class Participant:
             # Nothing of a table may follow its drop, or it would never be erased.
             for c in parts.without_tables(part.changes, context.catalog.dropped)
         ]
+        changes += map(Change, parts.partner_rows(self._last, part.span))
         serial = Change(parts.serial_row(part.span))
         scn = self._effects.append((*changes, *more, serial), part.time, part.origin)
-        self._serial = part.span.serial
-        self._logged[1][self._serial[2]] = scn
+        self._last = part.span
+        self._logged[1][part.span.serial[2]] = scn
         return scn
 
 

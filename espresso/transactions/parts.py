@@ -3,13 +3,14 @@
 These are stored as they stand: add fields only at the end, with defaults.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 from msgspec import Struct, msgpack, structs
 
 from espresso.model.entries import (
     ANSWERS,
     LOCKS,
+    PARTNERS,
     SERIALS,
     SHARES,
     Change,
@@ -63,6 +64,7 @@ class Lock(Struct, array_like=True, frozen=True, gc=False):
     keys: frozenset[RowId]
 
 
+_NO_SPAN = Span(NO_SERIAL, (), ())
 _encode = msgpack.Encoder().encode
 _decode_span = msgpack.Decoder(Span).decode
 
@@ -79,8 +81,18 @@ def serial_row(span: Span) -> Row:
     return Row(SERIALS, b"", 0, _encode(span), b"")
 
 
-def serial_in(row: Row | None) -> Serial:
-    return _decode_span(row.body).serial if row and row.body else NO_SERIAL
+def span_in(row: Row | None) -> Span:
+    return _decode_span(row.body) if row and row.body else _NO_SPAN
+
+
+def partner_rows(last: Span, following: Span) -> list[Row]:
+    """What a partition would otherwise forget when `following` takes the place of `last`."""
+    left = sorted({*last.partitions} - {*following.partitions})
+    return [Row(PARTNERS, p.to_bytes(2), 0, _encode(last.serial), b"") for p in left]
+
+
+def partners_in(rows: Iterable[Row]) -> dict[int, Serial]:
+    return {int.from_bytes(r.key): msgpack.decode(r.body, type=Serial) for r in rows if r.body}
 
 
 def span_of(entry: Entry) -> Span | None:

@@ -26,7 +26,7 @@ class Shop:
         self._receiver, self._postgres = receiver, postgres
 
     async def define(self):
-        await ok(self._http.put("/_schemas/shop", {"partitions": 2}))
+        await ok(self._http.put("/_schemas/shop", {"partitions": 3}))
         indexed = {"indexes": [["team", "number"]], "search": ["text"], "language": "english"}
         await self._define("notes", key=["id"], unique=["email"], **indexed)
         await self._define("days", key=["day"], schema=DAYS, expires_field="ends")
@@ -52,7 +52,9 @@ class Shop:
             after = f"&after={after}"
         await ok(http.put("/shop/carts/1", {}))
         await self._define("carts", ttl_seconds=None)
-        await ok(http.put("/shop/old/1", {"was": "here"}))
+        # These lie in partitions 2 and 1, so that 2 has a partner which the transfers do not share.
+        both = [operation("put", [id], {"was": "here"}, "old") for id in "12"]
+        await ok(http.post("/shop/_transaction", {"operations": both}))
         self.issued["before_the_changes"] = now_at(self._server)
 
     async def change(self):

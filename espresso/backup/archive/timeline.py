@@ -8,11 +8,11 @@ partition, if the archive holds every entry from the base to there.
     can be     0 ------------------ 40     gap      60 -------------------- 90
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from espresso.backup.archive.objects import Run
-from espresso.transactions.parts import Span
+from espresso.transactions.parts import Serial
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +28,8 @@ class Image:
     """The partition's rows were the same at every SCN from `changed` to this one."""
     size: int = 0
     """As it is stored; 0 in format 1, which had no archive."""
-    last_part: Span | None = None
+    partners: Mapping[int, Serial] = field(default_factory=dict, compare=False)
+    """For each partition, the last transaction that has a part both there and here."""
 
 
 EMPTY = Image("", 0, 0, 0, 0)

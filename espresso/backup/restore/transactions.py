@@ -20,7 +20,7 @@ from espresso.backup.restore.cuts import Cut, Unreachable
 from espresso.model.entries import LOCKS, SERIALS, SHARES, Row, RowId
 from espresso.model.partitions import Position
 from espresso.transactions import parts
-from espresso.transactions.parts import NO_SERIAL, Part, Serial, Span
+from espresso.transactions.parts import Part, Serial, Span
 from espresso.transactions.sequencer import SEQUENCER
 
 _PAGE = 16
@@ -48,7 +48,7 @@ def make_whole(archive: Archive, cuts: list[Cut]) -> None:
 def _has_met_a_transaction(cut: Cut) -> bool:
     timeline = cut.timeline
     return any(run.summary.partners for run in timeline.runs) or any(
-        image.last_part for image in timeline.images
+        image.partners for image in timeline.images
     )
 
 
@@ -67,9 +67,9 @@ def _cut_back(archive: Archive, cut: Cut, reached: list[Serial]) -> bool:
             if entry.scn <= scn and (span := parts.span_of(entry)) and is_split(span):
                 scn = entry.previous
     if scn == cut.scn:
-        # The part may be in an image that is newer than all that was archived.
+        # An image may have parts that the archive lacks: it is newer, or it follows a gap.
         base = cut.base
-        if base.last_part and is_split(base.last_part):
+        if any(reached[partition] < serial for partition, serial in base.partners.items()):
             reaches = (timeline.reach_of(older) for older in timeline.bases_before(base))
             scn = min(max(reaches, default=-1), base.changed - 1)
     if scn == cut.scn:
@@ -84,19 +84,17 @@ def _cut_back(archive: Archive, cut: Cut, reached: list[Serial]) -> bool:
 
 
 def _last_serial(archive: Archive, cut: Cut) -> Serial:
-    in_base = cut.base.last_part
     archived = next(_versions(archive, cut.partition, cut.position, (SERIALS, b"")), None)
-    return max(parts.serial_in(archived), in_base.serial if in_base else NO_SERIAL)
+    return max([parts.span_in(archived).serial, *cut.base.partners.values()])
 
 
 def _share_for_lock(archive: Archive, cut: Cut, decided: Position) -> list[Part]:
-    """The parts that the partition is locked for, if partition 0 has them by its own cut."""
-    stretch = cut.timeline.stretch_at(cut.scn)
-    found = archive.changes_of(cut.partition, cut.position, (LOCKS, b""), 1)
-    # A lock from before a gap may have been released in it.
-    if not (stretch and found and found[0][0].scn > stretch.after):
-        return []
-    if (lock := parts.lock_in(found[0][1].row)) is None:
+    """The parts that the partition is locked for, if partition 0 has them by its own cut.
+
+    The lock may have been released in entries that the archive lacks, but only after those parts.
+    """
+    archived = next(_versions(archive, cut.partition, cut.position, (LOCKS, b"")), None)
+    if (lock := parts.lock_in(archived)) is None:
         return []
     for row in _versions(archive, SEQUENCER, decided, (SHARES, parts.share_key(cut.partition))):
         if (share := parts.share_in(row)) and share.batch <= lock.batch:

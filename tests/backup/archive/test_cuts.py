@@ -3,6 +3,7 @@
 import pytest
 
 from espresso.backup.archive.objects import Writer
+from espresso.backup.archive.timeline import Image
 from espresso.backup.backup_files import new_id
 from espresso.backup.restore.cuts import Cutter, Unreachable
 from espresso.backup.restore.transactions import make_whole
@@ -31,7 +32,7 @@ def decision(of):
     return [parts.share_row(partition, share) for partition in of.partitions]
 
 
-def cuts_of(tmp_path, *logs):
+def cuts_of(tmp_path, *logs, images=None):
     """Each partition's SCN, and the batches that it is completed with."""
     archive = empty_archive(tmp_path)
     for partition, log in enumerate(logs):
@@ -40,7 +41,7 @@ def cuts_of(tmp_path, *logs):
             for scn, rows in enumerate(log, start=1)
         ]
         store(archive, {partition: entries})
-    cutter = Cutter(archive, [[] for _ in logs], {}, at(0), at(99))
+    cutter = Cutter(archive, images or [[] for _ in logs], {}, at(0), at(99))
     cuts = [cutter.cut(partition, None, ()) for partition in range(len(logs))]
     make_whole(archive, cuts)
     return [(cut.scn, [part.span.serial[1] for part in cut.parts]) for cut in cuts]
@@ -74,6 +75,26 @@ def test_a_decision_is_not_completed_in_part(tmp_path):
     earlier = span(0, 0)
     logs = [part(earlier), decision(FIRST)], [lock(1)], [PLAIN]
     assert cuts_of(tmp_path, *logs) == [(2, []), (1, []), (1, [])]
+
+
+def image(scn, *spans):
+    partners = {partition: each.serial for each in spans for partition in each.partitions}
+    return Image(new_id(at(scn)), at(scn), HISTORY, scn, scn, 1, partners)
+
+
+def test_an_image_ahead_of_the_archive_is_left_out_if_any_of_its_parts_is_split(tmp_path):
+    logs = [PLAIN], [PLAIN], [lock(1)], [lock(2), part(SECOND)]
+    images = [], [image(5, FIRST, SECOND)], [], []
+    assert cuts_of(tmp_path, *logs, images=images) == [(1, []), (1, []), (1, []), (1, [])]
+
+
+@pytest.mark.parametrize(("held", "completed_with"), [([], [1]), ([FIRST], [])])
+def test_an_image_ahead_of_the_archive_is_completed_only_if_still_locked(
+    tmp_path, held, completed_with
+):
+    logs = [decision(FIRST)], [lock(1), part(FIRST), PLAIN], [lock(1)]
+    images = [], [], [image(5, *held)]
+    assert cuts_of(tmp_path, *logs, images=images) == [(1, []), (3, []), (5, completed_with)]
 
 
 def test_a_time_goes_by_the_history_that_the_partition_had_then(tmp_path):

@@ -1,14 +1,16 @@
 """A restore holds a transaction whole or not at all, where real logs hold it only in part."""
 
 import asyncio
+import shutil
 
 import pytest
 
 from espresso.model.times import time_text
 from espresso.transactions import parts
-from tests.backup.archive.helpers import archive_of, entries_in
-from tests.backup.helpers import restore
+from tests.backup.archive.helpers import archive_of, entries_in, objects_in
+from tests.backup.helpers import restore, take_snapshot
 from tests.support.clusters import Cluster
+from tests.support.servers import Http, Server
 from tests.transactions.bank import ACCOUNTS, PARTITIONS, Bank, add, transfer
 
 ONLY_WHEN_ASKED = "--archive-interval=1h", "--log-retention=1000GB"
@@ -37,6 +39,30 @@ async def test_a_moment_between_two_parts_is_completed(http, location):
     assert await Bank(http, f"{db}_then").balances() == [100, 70, 130, 100]
     for name in db, f"{db}_then":
         await http.delete(f"/_schemas/{name}")
+
+
+async def test_an_image_that_is_ahead_of_the_archive_splits_none_of_its_transactions(
+    http, tmp_path
+):
+    """Partition 1's image ends in a transfer that is whole, and has one before it that is not."""
+    with Server(tmp_path / "data", *ONLY_WHEN_ASKED) as server:
+        location = server.data / "backups"
+        async with Http(server.url) as old:
+            db = await old.create_database(partitions=PARTITIONS)
+            bank = await Bank(old, db).open()
+            await old.post("/_restore", {"database": db, "as": "never", "id": "none"})
+            of_the_opening = objects_in(location, db)
+            assert (await bank.transact(transfer(ACCOUNTS[1], ACCOUNTS[2], 30))).status == 200
+            assert (await bank.transact(transfer(ACCOUNTS[1], ACCOUNTS[3], 5))).status == 200
+            await take_snapshot(old, db)
+    for later in {*objects_in(location, db)} - {*of_the_opening}:
+        later.unlink()
+    shutil.rmtree(*location.glob(f"_backups/{db}/*/2"))
+
+    await restore(http, db, f"{db}_back", **{"from": str(location)})
+
+    assert await Bank(http, f"{db}_back").balances() == [100, 100, 100, 100]
+    await http.delete(f"/_schemas/{db}_back")
 
 
 @pytest.mark.long

@@ -83,7 +83,7 @@ async def test_open_tables_and_an_unfinished_transaction(http):
     assert await notes(http) == NOTES
     lines = of_type("transaction", await http.lines("shop", tables=["notes"]))
     first, second = (line["spans"] for line in lines[-2:])
-    assert (first, first["partitions"]) == (second, [0, 1])
+    assert (first, first["partitions"]) == (second, [0, 2])
 
 
 async def test_new_types_a_migration_and_expiry(http):
@@ -156,7 +156,7 @@ async def test_the_archive(http, tmp_path):
     source = {"from": str(unpack(FIXTURE, tmp_path) / "east" / "backups")}
     await restore(http, "shop", "early", before=ISSUED["before_the_changes"], **source)
     assert await notes(http, "early") == [ANN, BOB, CY]
-    assert await documents(http, "/early/old") == [{"id": "1", "was": "here"}]
+    assert await documents(http, "/early/old") == [{"id": id, "was": "here"} for id in "12"]
     assert (await restore(http, "shop", "late", **source))["damaged"] == []
     assert await documents(http, "/late/carts") == [{"id": "1"}, {"id": "bob"}]
 

@@ -85,7 +85,7 @@ _ALL = [
         Batch.run, "locked.clock for", "0 for"),
 
     one(5, "logs-a-part-twice",
-        Participant.finish, "if part.span.serial > self._serial", ""),
+        Participant.finish, "if part.span.serial > self._last.serial", ""),
     one(5, "releases-with-the-first-part",
         Participant.finish, "part is remaining[-1]", "part is remaining[0]"),
     one(5, "finishes-another-batch",
