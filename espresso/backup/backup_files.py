@@ -34,7 +34,7 @@ from espresso.model.compression import OPTIONS, zstd
 from espresso.model.errors import BackupDamaged, Unavailable
 from espresso.model.formats import require_format
 from espresso.model.times import moment
-from espresso.transactions.parts import Serial
+from espresso.transactions.parts import BatchName, Partners
 
 FORMAT = 2
 """The definition in a manifest of format 1 lacks some fields, and names no cluster."""
@@ -52,8 +52,9 @@ class Manifest(Struct, frozen=True):
     """The database's definition with its schemas, so that a backup needs no coordinator."""
     size: int = 0
     """Of the compressed image; 0 in format 1."""
-    partners: dict[int, Serial] = {}
-    """So that a restore can tell whether the image has a part that another partition lacks."""
+    partners: Partners = {}
+    locked_for: BatchName | None = None
+    """By these two a restore keeps transactions whole, even where it has no archive to go by."""
 
 
 class _Sealed(Struct):
@@ -119,9 +120,9 @@ def store(location: Location, backup: str, image: Path, definition: bytes) -> in
             zstd.open(file, "wb", options=OPTIONS) as target,
         ):
             shutil.copyfileobj(source, target)
-        about, partners = images.describe(image), images.partners(image)
-        size = packed.stat().st_size
-        manifest = json.encode(Manifest(about, sha256_of(packed), Raw(definition), size, partners))
+        about, size = images.describe(image), packed.stat().st_size
+        parts = images.partners(image), images.locked_for(image)
+        manifest = json.encode(Manifest(about, sha256_of(packed), Raw(definition), size, *parts))
         location.upload(packed, f"{backup}.sqlite.zst")
     sealed = _Sealed(FORMAT, hashlib.sha256(manifest).hexdigest(), Raw(manifest))
     try:

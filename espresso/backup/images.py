@@ -11,10 +11,17 @@ from msgspec.structs import astuple
 
 from espresso.backup.local_files import PIECE_BYTES, disk_of
 from espresso.model import limits
-from espresso.model.entries import DROPS, OF_A_TABLE, PARTNERS, SERIALS, Row
+from espresso.model.entries import DROPS, LOCKS, OF_A_TABLE, PARTNERS, SERIALS, Row
 from espresso.model.errors import DiskFull, Unavailable
 from espresso.storage.space import require_room
-from espresso.transactions.parts import Serial, partners_in, row_without_tables, span_in
+from espresso.transactions.parts import (
+    BatchName,
+    Partners,
+    lock_in,
+    partners_in,
+    row_without_tables,
+    span_in,
+)
 
 _PAGE_BYTES = 256 * limits.KIB
 _ROW_BYTES = 64
@@ -130,10 +137,13 @@ def describe(image: Path) -> ImageHeader:
     return ImageHeader(*found)
 
 
-def partners(image: Path) -> dict[int, Serial]:
-    """For each partition, the last transaction that has a part both there and in the image."""
-    last = span_in(next(rows(image, SERIALS), None))
-    return partners_in(rows(image, PARTNERS)) | dict.fromkeys(last.partitions, last.serial)
+def partners(image: Path) -> Partners:
+    return partners_in(rows(image, PARTNERS), span_in(next(rows(image, SERIALS), None)))
+
+
+def locked_for(image: Path) -> BatchName | None:
+    lock = lock_in(next(rows(image, LOCKS), None))
+    return lock.batch if lock else None
 
 
 def pages(image: Path, table: int | None = None) -> Iterator[list[Row]]:

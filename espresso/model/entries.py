@@ -28,7 +28,7 @@ DUPLICATES = -8
 UNIQUE_BUILDS = -9
 """One row: how far the partition's older documents have been given their claims."""
 PARTNERS = -10
-"""By partition, the last serial that has a part both there and here, but for that of `SERIALS`."""
+"""By partition, the last transaction with a part both there and here, before that of `SERIALS`."""
 
 OF_A_TABLE = (CONFLICTS, CLAIMS, DUPLICATES)
 """Their rows go when the table that their key names is dropped."""

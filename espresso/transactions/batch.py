@@ -279,7 +279,7 @@ class Batch:
                 self._answers.add((ANSWERS, row.key))
             self._written_bytes += row.size + (change.before.size if change.before else 0)
         writers = (p for p, own in changes.items() if any(c.row.table > 0 for c in own))
-        span = Span((*self.name, position), tuple(changes), tuple(writers))
+        span = Span((*self.name, position), tuple(changes), tuple(writers), decision.time)
         for partition, own in changes.items():
             part = Part(span, decision.time, tuple(own), writes.origin)
             self.parts.setdefault(partition, []).append(part)

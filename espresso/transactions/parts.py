@@ -26,6 +26,8 @@ BatchName = tuple[int, int]
 """The generation of partition 0's master, and that master's count of batches."""
 Serial = tuple[int, int, int]
 """A batch's name and a position in it. Serials put all of a database's transactions in order."""
+Partners = dict[int, tuple[Serial, int]]
+"""By partition, the serial and time of the last transaction with a part both there and here."""
 
 NO_SERIAL: Serial = (0, 0, 0)
 
@@ -38,6 +40,8 @@ class Span(Struct, array_like=True, frozen=True, gc=False):
     """All that have a part, also those that were only read."""
     writers: tuple[int, ...]
     """Those in which documents change."""
+    time: int = 0
+    """When it was decided."""
 
 
 class Part(Struct, array_like=True, frozen=True, gc=False):
@@ -67,6 +71,7 @@ class Lock(Struct, array_like=True, frozen=True, gc=False):
 _NO_SPAN = Span(NO_SERIAL, (), ())
 _encode = msgpack.Encoder().encode
 _decode_span = msgpack.Decoder(Span).decode
+_decode_partner = msgpack.Decoder(tuple[Serial, int]).decode
 
 
 def lock_row(lock: Lock) -> Row:
@@ -88,11 +93,12 @@ def span_in(row: Row | None) -> Span:
 def partner_rows(last: Span, following: Span) -> list[Row]:
     """What a partition would otherwise forget when `following` takes the place of `last`."""
     left = sorted({*last.partitions} - {*following.partitions})
-    return [Row(PARTNERS, p.to_bytes(2), 0, _encode(last.serial), b"") for p in left]
+    return [Row(PARTNERS, p.to_bytes(2), 0, _encode((last.serial, last.time)), b"") for p in left]
 
 
-def partners_in(rows: Iterable[Row]) -> dict[int, Serial]:
-    return {int.from_bytes(r.key): msgpack.decode(r.body, type=Serial) for r in rows if r.body}
+def partners_in(rows: Iterable[Row], last: Span) -> Partners:
+    left = {int.from_bytes(row.key): _decode_partner(row.body) for row in rows if row.body}
+    return left | dict.fromkeys(last.partitions, (last.serial, last.time))
 
 
 def span_of(entry: Entry) -> Span | None:

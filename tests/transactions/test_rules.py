@@ -266,7 +266,7 @@ def test_a_partition_that_was_only_read_gets_an_empty_part():
     steps = [Step("put", IN_1, Account(1)), Step("check", IN_2, None, "absent")]
     sequencer.submit(WriteBatch([accounts.operation(step) for step in steps]), 1, (), 0.0, repr)
     master.grant()
-    share = Share((2, 1), [Part(Span((2, 1, 0), (1, 2), (1,)), CLOCK, ())])
+    share = Share((2, 1), [Part(Span((2, 1, 0), (1, 2), (1,), CLOCK), CLOCK, ())])
     assert parts.share_in(master.latest(SHARES, parts.share_key(2))) == share
 
 

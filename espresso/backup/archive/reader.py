@@ -265,5 +265,5 @@ def _cached_index(url: str, path: str, run: Run) -> list[Block]:
 def _image(location: Location, folder: str, id: str) -> Image:
     manifest, taken = backup_files.read_manifest(location, f"{folder}/{id}"), objects.time_of(id)
     about = manifest.about
-    facts = about.history, about.changed, about.scn, manifest.size, manifest.partners
-    return Image(id, microseconds(taken), *facts)
+    facts = about.history, about.changed, about.scn, manifest.size
+    return Image(id, microseconds(taken), *facts, manifest.partners, manifest.locked_for)

@@ -8,11 +8,11 @@ partition, if the archive holds every entry from the base to there.
     can be     0 ------------------ 40     gap      60 -------------------- 90
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from espresso.backup.archive.objects import Run
-from espresso.transactions.parts import Serial
+from espresso.transactions.parts import BatchName, Partners
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +28,8 @@ class Image:
     """The partition's rows were the same at every SCN from `changed` to this one."""
     size: int = 0
     """As it is stored; 0 in format 1, which had no archive."""
-    partners: Mapping[int, Serial] = field(default_factory=dict, compare=False)
-    """For each partition, the last transaction that has a part both there and here."""
+    partners: Partners = field(default_factory=dict, compare=False)
+    locked_for: BatchName | None = None
 
 
 EMPTY = Image("", 0, 0, 0, 0)

@@ -199,17 +199,18 @@ class _Seeder:
 
     def _attempt(self, time: int | None, is_trial: bool) -> Seeds:
         cuts = [self._cut(partition, time) for partition in range(len(self._images))]
-        shown = self._end if time is None else min(time, self._end)
-        judged_at = shown if time is None else time
-        if time is None and any(table.has_expiry for table in self._newest.tables.values()):
-            writes = (run.summary.last_write[1] for cut in cuts for run in cut.timeline.runs)
-            judged_at = max([self._start, *writes])
-            for cut in cuts:
-                self._cutter.before_last_expiries(cut, judged_at)
         try:
             make_whole(self._archive, cuts)
         except BackupDamaged as error:
             raise Unreachable(error.detail, self._before_damage(error)) from None
+        shown = self._end if time is None else min(time, self._end)
+        judged_at = shown if time is None else time
+        if time is None and any(table.has_expiry for table in self._newest.tables.values()):
+            writes = (run.summary.last_write[1] for cut in cuts for run in cut.timeline.runs)
+            completed = (part.time for cut in cuts for part in cut.parts)
+            judged_at = max([self._start, *writes, *completed])
+            for cut in cuts:
+                self._cutter.before_last_expiries(cut, judged_at)
         whole_until = min(shown, *(cut.whole_until for cut in cuts))
         seeds = Seeds(self._definition(cuts, time), whole_until, damaged=[*self._damaged])
         seeds.damaged += self._dropped_in_format_1(cuts, seeds.definition, time)

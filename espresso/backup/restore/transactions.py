@@ -10,17 +10,19 @@ Serials rise in every partition, so a cut has a transaction's part if its last s
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from msgspec import structs
 
 from espresso.backup.archive import objects
-from espresso.backup.archive.objects import Summary
+from espresso.backup.archive.objects import NEVER, Summary
 from espresso.backup.archive.reader import Archive
+from espresso.backup.archive.timeline import EMPTY
 from espresso.backup.restore.cuts import Cut, Unreachable
 from espresso.model.entries import LOCKS, SERIALS, SHARES, Row, RowId
 from espresso.model.partitions import Position
 from espresso.transactions import parts
-from espresso.transactions.parts import Part, Serial, Span
+from espresso.transactions.parts import NO_SERIAL, Part, Serial, Span
 from espresso.transactions.sequencer import SEQUENCER
 
 _PAGE = 16
@@ -29,76 +31,105 @@ _PAGE = 16
 def make_whole(archive: Archive, cuts: list[Cut]) -> None:
     if not any(map(_has_met_a_transaction, cuts)):
         return
-    decided = cuts[SEQUENCER].position
-    logged = [_last_serial(archive, cut) for cut in cuts]
-    for cut in cuts:
+    decided, logged = cuts[SEQUENCER].position, [NO_SERIAL] * len(cuts)
+    losses = [max(map(_last_loss, (cut, cuts[SEQUENCER]))) for cut in cuts]
+
+    def complete(cut: Cut) -> None:
+        last = logged[cut.partition] = _last_serial(archive, cut)
         share = _share_for_lock(archive, cut, decided)
-        cut.parts = [part for part in share if part.span.serial > logged[cut.partition]]
-    while True:
+        cut.parts = [part for part in share if part.span.serial > last]
+
+    moved, has_changed = cuts, True
+    while has_changed:
+        for cut in moved:
+            complete(cut)
         reached = [
             cut.parts[-1].span.serial if cut.parts else logged[cut.partition] for cut in cuts
         ]
-        moved = [cut for cut in cuts if _cut_back(archive, cut, reached)]
-        if not moved:
-            return
-        for cut in moved:
-            logged[cut.partition] = _last_serial(archive, cut)
+        reach = _Reach(reached, losses)
+        moved = [cut for cut in cuts if _cut_back(archive, cut, reach)]
+        shortened = [cut for cut in cuts if _drop_split_parts(cut, reach)]
+        has_changed = bool(moved or shortened)
+
+
+@dataclass(frozen=True, slots=True)
+class _Reach:
+    """How far the cuts have come, by partition."""
+
+    serials: list[Serial]
+    losses: list[int]
+    """A part from before `--accept-data-loss` may be gone for good, and no cut brings it back."""
+
+    def lacks(self, partition: int, serial: Serial, time: int) -> bool:
+        return self.serials[partition] < serial and time >= self.losses[partition]
+
+    def splits(self, span: Span) -> bool:
+        return any(self.lacks(partition, span.serial, span.time) for partition in span.partitions)
+
+    def may_split(self, summary: Summary) -> bool:
+        return any(self.serials[partition] < summary.serial for partition in summary.partners)
 
 
 def _has_met_a_transaction(cut: Cut) -> bool:
     timeline = cut.timeline
     return any(run.summary.partners for run in timeline.runs) or any(
-        image.partners for image in timeline.images
+        image.partners or image.locked_for for image in timeline.images
     )
 
 
-def _cut_back(archive: Archive, cut: Cut, reached: list[Serial]) -> bool:
-    """To before the first part that another partition lacks. Says whether there was one."""
+def _last_loss(cut: Cut) -> int:
+    """Without runs, `began` is only the time of the oldest image."""
+    return cut.timeline.began if cut.timeline.runs else 0
 
-    def is_split(span: Span) -> bool:
-        return any(reached[partition] < span.serial for partition in span.partitions)
 
-    def may_be_split(summary: Summary) -> bool:
-        return any(reached[partition] < summary.serial for partition in summary.partners)
-
-    timeline, scn = cut.timeline, cut.scn
-    for path, block in archive.blocks_before(cut.partition, timeline.history, scn, may_be_split):
+def _cut_back(archive: Archive, cut: Cut, reach: _Reach) -> bool:
+    """To before the first logged part that another partition lacks. Says whether there was one."""
+    timeline, scn, base = cut.timeline, cut.scn, cut.base
+    for path, block in archive.blocks_before(cut.partition, timeline.history, scn, reach.may_split):
         for entry in objects.read_block(archive.location, path, block):
-            if entry.scn <= scn and (span := parts.span_of(entry)) and is_split(span):
+            if entry.scn <= scn and (span := parts.span_of(entry)) and reach.splits(span):
                 scn = entry.previous
     if scn == cut.scn:
         # An image may have parts that the archive lacks: it is newer, or it follows a gap.
-        base = cut.base
-        if any(reached[partition] < serial for partition, serial in base.partners.items()):
-            reaches = (timeline.reach_of(older) for older in timeline.bases_before(base))
-            scn = min(max(reaches, default=-1), base.changed - 1)
-    if scn == cut.scn:
-        whole = next((n for n, part in enumerate(cut.parts) if is_split(part.span)), None)
-        cut.parts = cut.parts[:whole]
-        return whole is not None
+        if not any(reach.lacks(partner, *last) for partner, last in base.partners.items()):
+            return False
+        # The empty partition is no earlier state to fall back on, unless the log leads on from it.
+        older = [b for b in timeline.bases_before(base) if b is not EMPTY or timeline.stretch_at(0)]
+        scn = min(max(map(timeline.reach_of, older), default=-1), base.changed - 1)
+        cut.whole_until = min(cut.whole_until, timeline.known_until(scn) or NEVER)
     if not timeline.bases_for(scn):
-        cause = f"Nothing is kept of partition {cut.partition} from before a transaction"
-        raise Unreachable(f"{cause} whose other parts are missing.", cut.base.time - 1)
+        raise Unreachable(
+            f"Nothing is kept of partition {cut.partition} from before a transaction whose other "
+            "parts are missing. A later time may have them.",
+            base.time - 1,
+        )
     cut.scn, cut.parts = scn, []
     return True
 
 
+def _drop_split_parts(cut: Cut, reach: _Reach) -> bool:
+    whole = next((n for n, part in enumerate(cut.parts) if reach.splits(part.span)), None)
+    cut.parts = cut.parts[:whole]
+    return whole is not None
+
+
 def _last_serial(archive: Archive, cut: Cut) -> Serial:
     archived = next(_versions(archive, cut.partition, cut.position, (SERIALS, b"")), None)
-    return max([parts.span_in(archived).serial, *cut.base.partners.values()])
+    in_base = (serial for serial, _ in cut.base.partners.values())
+    return max([parts.span_in(archived).serial, *in_base])
 
 
 def _share_for_lock(archive: Archive, cut: Cut, decided: Position) -> list[Part]:
-    """The parts that the partition is locked for, if partition 0 has them by its own cut.
-
-    The lock may have been released in entries that the archive lacks, but only after those parts.
-    """
-    archived = next(_versions(archive, cut.partition, cut.position, (LOCKS, b"")), None)
-    if (lock := parts.lock_in(archived)) is None:
+    """The parts that the partition is locked for, if partition 0 has them by its own cut."""
+    batch = cut.base.locked_for
+    for entry, change in archive.changes_of(cut.partition, cut.position, (LOCKS, b""), 1):
+        if entry.scn > cut.base.scn:
+            batch = lock.batch if (lock := parts.lock_in(change.row)) else None
+    if batch is None:
         return []
     for row in _versions(archive, SEQUENCER, decided, (SHARES, parts.share_key(cut.partition))):
-        if (share := parts.share_in(row)) and share.batch <= lock.batch:
-            return share.parts if share.batch == lock.batch else []
+        if (share := parts.share_in(row)) and share.batch <= batch:
+            return share.parts if share.batch == batch else []
     return []
 
 

@@ -16,7 +16,7 @@ RELEASE = Row(LOCKS, b"", 0, None, b"")
 
 
 def span(batch, *partitions):
-    return parts.Span((1, batch, 0), partitions, partitions)
+    return parts.Span((1, batch, 0), partitions, partitions, at(batch))
 
 
 def lock(batch):
@@ -32,15 +32,21 @@ def decision(of):
     return [parts.share_row(partition, share) for partition in of.partitions]
 
 
-def cuts_of(tmp_path, *logs, images=None):
-    """Each partition's SCN, and the batches that it is completed with."""
-    archive = empty_archive(tmp_path)
+def cuts_of(tmp_path, *logs, images=None, trimmed=0, began=None):
+    """Each partition's SCN, and the batches that it is completed with.
+
+    The logs start after the SCN `trimmed`. `began` has the times of losses, by partition.
+    """
+    archive, writer = empty_archive(tmp_path), Writer()
     for partition, log in enumerate(logs):
-        entries = [
+        writer.add(
             Entry(scn, scn - 1, at(scn), changes=tuple(map(Change, rows)))
-            for scn, rows in enumerate(log, start=1)
-        ]
-        store(archive, {partition: entries})
+            for scn, rows in enumerate(log, start=trimmed + 1)
+        )
+        end = trimmed + len(log)
+        writer.end_run(partition, HISTORY, (began or {}).get(partition, 0), at(end), end)
+    writer.store(archive.location, archive.folder, new_id(at(98)), 0)
+    archive.refresh()
     cutter = Cutter(archive, images or [[] for _ in logs], {}, at(0), at(99))
     cuts = [cutter.cut(partition, None, ()) for partition in range(len(logs))]
     make_whole(archive, cuts)
@@ -77,9 +83,9 @@ def test_a_decision_is_not_completed_in_part(tmp_path):
     assert cuts_of(tmp_path, *logs) == [(2, []), (1, []), (1, [])]
 
 
-def image(scn, *spans):
-    partners = {partition: each.serial for each in spans for partition in each.partitions}
-    return Image(new_id(at(scn)), at(scn), HISTORY, scn, scn, 1, partners)
+def image(scn, *spans, locked_for=None):
+    partners = {p: (each.serial, each.time) for each in spans for p in each.partitions}
+    return Image(new_id(at(scn)), at(scn), HISTORY, scn, scn, 1, partners, locked_for)
 
 
 def test_an_image_ahead_of_the_archive_is_left_out_if_any_of_its_parts_is_split(tmp_path):
@@ -88,13 +94,47 @@ def test_an_image_ahead_of_the_archive_is_left_out_if_any_of_its_parts_is_split(
     assert cuts_of(tmp_path, *logs, images=images) == [(1, []), (1, []), (1, []), (1, [])]
 
 
-@pytest.mark.parametrize(("held", "completed_with"), [([], [1]), ([FIRST], [])])
-def test_an_image_ahead_of_the_archive_is_completed_only_if_still_locked(
-    tmp_path, held, completed_with
+@pytest.mark.parametrize(
+    ("archived", "ahead", "completed_with"),
+    [(PLAIN, image(5, locked_for=(1, 1)), [1]), (lock(1), image(5, FIRST), [])],
+    ids=["locked", "released"],
+)
+def test_an_image_ahead_of_the_archive_goes_by_its_own_lock(
+    tmp_path, archived, ahead, completed_with
 ):
-    logs = [decision(FIRST)], [lock(1), part(FIRST), PLAIN], [lock(1)]
-    images = [], [], [image(5, *held)]
-    assert cuts_of(tmp_path, *logs, images=images) == [(1, []), (3, []), (5, completed_with)]
+    logs = [decision(FIRST)], [lock(1), part(FIRST), PLAIN], [archived]
+    cuts = cuts_of(tmp_path, *logs, images=[[], [], [ahead]])
+    assert cuts == [(1, []), (3, []), (5, completed_with)]
+
+
+def test_a_partition_that_falls_back_to_a_lock_is_completed(tmp_path):
+    logs = [decision(FIRST)], [lock(1)], [lock(1), part(FIRST), PLAIN], [PLAIN]
+    images = [], [image(5, FIRST, SECOND)], [], []
+    assert cuts_of(tmp_path, *logs, images=images) == [(1, []), (1, [1]), (3, []), (1, [])]
+
+
+def oldest_images_without_a_part():
+    return [image(50)], [image(50, FIRST, SECOND)], [image(50)], [image(50, SECOND)]
+
+
+def test_a_split_in_the_oldest_image_is_refused_and_leaves_no_partition_empty(tmp_path):
+    with pytest.raises(Unreachable, match="Nothing is kept of partition 1"):
+        cuts_of(tmp_path, *[[PLAIN]] * 4, images=oldest_images_without_a_part(), trimmed=50)
+
+
+@pytest.mark.parametrize("loser", [0, 2], ids=["decision", "part"])
+def test_what_was_lost_for_good_cuts_nothing_back(tmp_path, loser):
+    loss = {loser: at(1.5)}
+    logs = [PLAIN], [lock(1), part(FIRST), PLAIN], [PLAIN]
+    assert cuts_of(tmp_path / "archived", *logs, began=loss) == [(1, []), (3, []), (1, [])]
+    images = oldest_images_without_a_part()
+    cuts = cuts_of(tmp_path / "aged", *[[PLAIN]] * 4, images=images, trimmed=50, began=loss)
+    assert cuts == [(51, [])] * 4
+
+
+def test_a_transaction_after_a_loss_is_kept_whole(tmp_path):
+    logs = [PLAIN], [lock(1), part(FIRST), PLAIN], [PLAIN]
+    assert cuts_of(tmp_path, *logs, began={2: at(0.5)}) == [(1, []), (1, []), (1, [])]
 
 
 def test_a_time_goes_by_the_history_that_the_partition_had_then(tmp_path):
