@@ -257,7 +257,7 @@ class Batch:
         position = len(self.outcomes) if decision.changes else None
         self._keep(Outcome(transaction, decision.results, partitions, position))
         if position is not None:
-            self._split(transaction, writes, decision, position)
+            self._split(transaction, writes, decision, position, clock)
 
     def _keep(self, outcome: Outcome) -> None:
         if outcome.position is None:
@@ -265,7 +265,12 @@ class Batch:
         self.outcomes.append(outcome)
 
     def _split(
-        self, transaction: Transaction, writes: WriteBatch, decision: Decision, position: int
+        self,
+        transaction: Transaction,
+        writes: WriteBatch,
+        decision: Decision,
+        position: int,
+        clock: int,
     ) -> None:
         changes: dict[int, list[Change]] = {p: [] for p in sorted(transaction.partitions)}
         for change in decision.changes:
@@ -279,7 +284,7 @@ class Batch:
                 self._answers.add((ANSWERS, row.key))
             self._written_bytes += row.size + (change.before.size if change.before else 0)
         writers = (p for p, own in changes.items() if any(c.row.table > 0 for c in own))
-        span = Span((*self.name, position), tuple(changes), tuple(writers), decision.time)
+        span = Span((*self.name, position), tuple(changes), tuple(writers), clock)
         for partition, own in changes.items():
             part = Part(span, decision.time, tuple(own), writes.origin)
             self.parts.setdefault(partition, []).append(part)

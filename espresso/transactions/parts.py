@@ -41,7 +41,7 @@ class Span(Struct, array_like=True, frozen=True, gc=False):
     writers: tuple[int, ...]
     """Those in which documents change."""
     time: int = 0
-    """When it was decided."""
+    """When it was decided, by the wall clock: a part's own time stays ahead after a jump."""
 
 
 class Part(Struct, array_like=True, frozen=True, gc=False):

@@ -207,7 +207,7 @@ class _Seeder:
         judged_at = shown if time is None else time
         if time is None and any(table.has_expiry for table in self._newest.tables.values()):
             writes = (run.summary.last_write[1] for cut in cuts for run in cut.timeline.runs)
-            completed = (part.time for cut in cuts for part in cut.parts)
+            completed = (part.span.time for cut in cuts for part in cut.parts)
             judged_at = max([self._start, *writes, *completed])
             for cut in cuts:
                 self._cutter.before_last_expiries(cut, judged_at)

@@ -17,7 +17,7 @@ from msgspec import structs
 from espresso.backup.archive import objects
 from espresso.backup.archive.objects import NEVER, Summary
 from espresso.backup.archive.reader import Archive
-from espresso.backup.archive.timeline import EMPTY
+from espresso.backup.archive.timeline import EMPTY, Timeline
 from espresso.backup.restore.cuts import Cut, Unreachable
 from espresso.model.entries import LOCKS, SERIALS, SHARES, Row, RowId
 from espresso.model.partitions import Position
@@ -32,7 +32,7 @@ def make_whole(archive: Archive, cuts: list[Cut]) -> None:
     if not any(map(_has_met_a_transaction, cuts)):
         return
     decided, logged = cuts[SEQUENCER].position, [NO_SERIAL] * len(cuts)
-    losses = [max(map(_last_loss, (cut, cuts[SEQUENCER]))) for cut in cuts]
+    losses = [_last_loss(cut.timeline, cuts[SEQUENCER].timeline) for cut in cuts]
 
     def complete(cut: Cut) -> None:
         last = logged[cut.partition] = _last_serial(archive, cut)
@@ -77,9 +77,16 @@ def _has_met_a_transaction(cut: Cut) -> bool:
     )
 
 
-def _last_loss(cut: Cut) -> int:
-    """Without runs, `began` is only the time of the oldest image."""
-    return cut.timeline.began if cut.timeline.runs else 0
+def _last_loss(own: Timeline, of_sequencer: Timeline) -> int:
+    """A lost decision explains a missing part only in a log that goes on past the loss."""
+    decisions = _forced_at(of_sequencer)
+    return max(_forced_at(own), decisions if decisions <= own.known_until(own.end) else 0)
+
+
+def _forced_at(timeline: Timeline) -> int:
+    """Runs bound it, in case the controller's clock was ahead. Images alone cannot tell."""
+    archived = min((run.until for run in timeline.runs if run.until), default=0)
+    return min(timeline.began, archived)
 
 
 def _cut_back(archive: Archive, cut: Cut, reach: _Reach) -> bool:

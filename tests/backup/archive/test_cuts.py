@@ -125,16 +125,21 @@ def test_a_split_in_the_oldest_image_is_refused_and_leaves_no_partition_empty(tm
 @pytest.mark.parametrize("loser", [0, 2], ids=["decision", "part"])
 def test_what_was_lost_for_good_cuts_nothing_back(tmp_path, loser):
     loss = {loser: at(1.5)}
-    logs = [PLAIN], [lock(1), part(FIRST), PLAIN], [PLAIN]
-    assert cuts_of(tmp_path / "archived", *logs, began=loss) == [(1, []), (3, []), (1, [])]
+    logs = [PLAIN] * 2, [lock(1), part(FIRST), PLAIN], [PLAIN] * 2
+    assert cuts_of(tmp_path / "archived", *logs, began=loss) == [(2, []), (3, []), (2, [])]
     images = oldest_images_without_a_part()
     cuts = cuts_of(tmp_path / "aged", *[[PLAIN]] * 4, images=images, trimmed=50, began=loss)
     assert cuts == [(51, [])] * 4
 
 
-def test_a_transaction_after_a_loss_is_kept_whole(tmp_path):
-    logs = [PLAIN], [lock(1), part(FIRST), PLAIN], [PLAIN]
-    assert cuts_of(tmp_path, *logs, began={2: at(0.5)}) == [(1, []), (1, []), (1, [])]
+@pytest.mark.parametrize(
+    "loss",
+    [{2: at(0.5)}, {0: at(1.5)}, {2: at(9999)}],
+    ids=["earlier", "beyond the partner's archive", "by a clock that was ahead"],
+)
+def test_a_loss_that_cannot_explain_a_missing_part_splits_nothing(tmp_path, loss):
+    logs = [PLAIN] * 2, [lock(1), part(FIRST), PLAIN], [PLAIN]
+    assert cuts_of(tmp_path, *logs, began=loss) == [(2, []), (1, []), (1, [])]
 
 
 def test_a_time_goes_by_the_history_that_the_partition_had_then(tmp_path):

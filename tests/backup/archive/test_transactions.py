@@ -5,9 +5,10 @@ import shutil
 
 import pytest
 
+from espresso.backup import backup_files, images
 from espresso.model.times import time_text
 from espresso.transactions import parts
-from tests.backup.archive.helpers import archive_of, entries_in, objects_in
+from tests.backup.archive.helpers import archive_of, empty_archive, entries_in, objects_in
 from tests.backup.helpers import restore, take_snapshot
 from tests.support.clusters import Cluster
 from tests.support.servers import Http, Server
@@ -63,6 +64,21 @@ async def test_an_image_that_is_ahead_of_the_archive_splits_none_of_its_transact
 
     assert await Bank(http, f"{db}_back").balances() == [100, 100, 100, 100]
     await http.delete(f"/_schemas/{db}_back")
+
+
+def test_an_image_tells_its_lock_and_its_partners(tmp_path):
+    first, last = parts.Span((1, 1, 0), (1, 2), (), 10), parts.Span((1, 2, 0), (1, 3), (), 20)
+    lock = parts.lock_row(parts.Lock((1, 3), frozenset()))
+    rows = *parts.partner_rows(first, last), parts.serial_row(last), lock
+    images.write(image := tmp_path / "image", images.ImageHeader(1, 1, 1, 1, 0), rows)
+    archive = empty_archive(tmp_path / "backups")
+    folder = backup_files.folder_of(archive.database, archive.id, 1)
+    backup_files.store(archive.location, f"{folder}/{backup_files.new_id(30)}", image, b"{}")
+
+    (found,) = archive.images(1)
+
+    assert found.partners == {1: (last.serial, 20), 2: (first.serial, 10), 3: (last.serial, 20)}
+    assert found.locked_for == (1, 3)
 
 
 @pytest.mark.long
