@@ -46,15 +46,15 @@ def make_whole(archive: Archive, cuts: list[Cut]) -> None:
         reached = [
             cut.parts[-1].span.serial if cut.parts else logged[cut.partition] for cut in cuts
         ]
-        reach = _Reach(reached, losses)
-        moved = [cut for cut in cuts if _cut_back(archive, cut, reach)]
-        shortened = [cut for cut in cuts if _drop_split_parts(cut, reach)]
+        held = _Held(reached, losses)
+        moved = [cut for cut in cuts if _cut_back(archive, cut, held)]
+        shortened = [cut for cut in cuts if _drop_split_parts(cut, held)]
         has_changed = bool(moved or shortened)
 
 
 @dataclass(frozen=True, slots=True)
-class _Reach:
-    """How far the cuts have come, by partition."""
+class _Held:
+    """The transactions that the cuts hold, by partition."""
 
     serials: list[Serial]
     losses: list[int]
@@ -89,16 +89,16 @@ def _forced_at(timeline: Timeline) -> int:
     return min(timeline.began, archived)
 
 
-def _cut_back(archive: Archive, cut: Cut, reach: _Reach) -> bool:
+def _cut_back(archive: Archive, cut: Cut, held: _Held) -> bool:
     """To before the first logged part that another partition lacks. Says whether there was one."""
     timeline, scn, base = cut.timeline, cut.scn, cut.base
-    for path, block in archive.blocks_before(cut.partition, timeline.history, scn, reach.may_split):
+    for path, block in archive.blocks_before(cut.partition, timeline.history, scn, held.may_split):
         for entry in objects.read_block(archive.location, path, block):
-            if entry.scn <= scn and (span := parts.span_of(entry)) and reach.splits(span):
-                scn = entry.previous
+            if entry.scn <= scn and (span := parts.span_of(entry)) and held.splits(span):
+                scn, cut.whole_until = entry.previous, min(cut.whole_until, entry.stamp - 1)
     if scn == cut.scn:
         # An image may have parts that the archive lacks: it is newer, or it follows a gap.
-        if not any(reach.lacks(partner, *last) for partner, last in base.partners.items()):
+        if not any(held.lacks(partner, *last) for partner, last in base.partners.items()):
             return False
         # The empty partition is no earlier state to fall back on, unless the log leads on from it.
         older = [b for b in timeline.bases_before(base) if b is not EMPTY or timeline.stretch_at(0)]
@@ -114,8 +114,8 @@ def _cut_back(archive: Archive, cut: Cut, reach: _Reach) -> bool:
     return True
 
 
-def _drop_split_parts(cut: Cut, reach: _Reach) -> bool:
-    whole = next((n for n, part in enumerate(cut.parts) if reach.splits(part.span)), None)
+def _drop_split_parts(cut: Cut, held: _Held) -> bool:
+    whole = next((n for n, part in enumerate(cut.parts) if held.splits(part.span)), None)
     cut.parts = cut.parts[:whole]
     return whole is not None
 

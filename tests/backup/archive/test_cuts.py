@@ -2,7 +2,7 @@
 
 import pytest
 
-from espresso.backup.archive.objects import Writer
+from espresso.backup.archive.objects import NEVER, Writer
 from espresso.backup.archive.timeline import Image
 from espresso.backup.backup_files import new_id
 from espresso.backup.restore.cuts import Cutter, Unreachable
@@ -32,11 +32,8 @@ def decision(of):
     return [parts.share_row(partition, share) for partition in of.partitions]
 
 
-def cuts_of(tmp_path, *logs, images=None, trimmed=0, began=None):
-    """Each partition's SCN, and the batches that it is completed with.
-
-    The logs start after the SCN `trimmed`. `began` has the times of losses, by partition.
-    """
+def whole_cuts(tmp_path, *logs, images=None, trimmed=0, began=None):
+    """The logs start after the SCN `trimmed`. `began` has the times of losses, by partition."""
     archive, writer = empty_archive(tmp_path), Writer()
     for partition, log in enumerate(logs):
         writer.add(
@@ -50,6 +47,12 @@ def cuts_of(tmp_path, *logs, images=None, trimmed=0, began=None):
     cutter = Cutter(archive, images or [[] for _ in logs], {}, at(0), at(99))
     cuts = [cutter.cut(partition, None, ()) for partition in range(len(logs))]
     make_whole(archive, cuts)
+    return cuts
+
+
+def cuts_of(tmp_path, *logs, **kept):
+    """Each partition's SCN, and the batches that it is completed with."""
+    cuts = whole_cuts(tmp_path, *logs, **kept)
     return [(cut.scn, [part.span.serial[1] for part in cut.parts]) for cut in cuts]
 
 
@@ -75,6 +78,17 @@ def test_a_partition_that_ends_before_its_lock_is_not_completed_and_the_cut_spre
         [PLAIN, lock(2), part(SECOND), PLAIN],
     )
     assert cuts_of(tmp_path, *logs) == [(2, []), (1, []), (1, []), (2, [])]
+
+
+def test_a_log_that_is_cut_back_shows_the_time_before_the_first_entry_that_it_loses(tmp_path):
+    logs = (
+        [PLAIN],
+        [lock(1), part(FIRST), lock(2), part(SECOND), PLAIN],
+        [PLAIN],
+        [PLAIN, lock(2), part(SECOND), PLAIN],
+    )
+    times = [cut.whole_until for cut in whole_cuts(tmp_path, *logs)]
+    assert times == [NEVER, at(2) - 1, NEVER, at(3) - 1]
 
 
 def test_a_decision_is_not_completed_in_part(tmp_path):

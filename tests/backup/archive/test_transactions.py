@@ -2,16 +2,19 @@
 
 import asyncio
 import shutil
+import time
+from datetime import datetime
 
 import pytest
 
 from espresso.backup import backup_files, images
-from espresso.model.times import time_text
+from espresso.backup.archive.objects import Writer
+from espresso.model.times import microseconds, time_text
 from espresso.transactions import parts
 from tests.backup.archive.helpers import archive_of, empty_archive, entries_in, objects_in
 from tests.backup.helpers import restore, take_snapshot
 from tests.support.clusters import Cluster
-from tests.support.servers import Http, Server
+from tests.support.servers import Http, Server, SkewedServer
 from tests.transactions.bank import ACCOUNTS, PARTITIONS, Bank, add, transfer
 
 ONLY_WHEN_ASKED = "--archive-interval=1h", "--log-retention=1000GB"
@@ -22,6 +25,10 @@ def archived_parts(location, db, partition):
     archive = archive_of(location, db)
     entries = entries_in(archive, partition, archive.runs(partition)[0].run.history)
     return [entry for entry in entries if parts.span_of(entry)]
+
+
+def time_of(restored):
+    return microseconds(datetime.fromisoformat(restored["time"]))
 
 
 async def test_a_moment_between_two_parts_is_completed(http, location):
@@ -35,6 +42,7 @@ async def test_a_moment_between_two_parts_is_completed(http, location):
 
     restored = await restore(http, db, f"{db}_then", before=time_text(logged[first].stamp))
 
+    assert time_of(restored) == logged[first].stamp
     assert restored["partitions"][first]["scn"] >= logged[first].scn
     assert restored["partitions"][second]["scn"] < logged[second].scn
     assert await Bank(http, f"{db}_then").balances() == [100, 70, 130, 100]
@@ -52,7 +60,7 @@ async def test_an_image_that_is_ahead_of_the_archive_splits_none_of_its_transact
             db = await old.create_database(partitions=PARTITIONS)
             bank = await Bank(old, db).open()
             await old.post("/_restore", {"database": db, "as": "never", "id": "none"})
-            of_the_opening = objects_in(location, db)
+            of_the_opening, opened = objects_in(location, db), time.time_ns() // 1000
             assert (await bank.transact(transfer(ACCOUNTS[1], ACCOUNTS[2], 30))).status == 200
             assert (await bank.transact(transfer(ACCOUNTS[1], ACCOUNTS[3], 5))).status == 200
             await take_snapshot(old, db)
@@ -60,10 +68,51 @@ async def test_an_image_that_is_ahead_of_the_archive_splits_none_of_its_transact
         later.unlink()
     shutil.rmtree(*location.glob(f"_backups/{db}/*/2"))
 
-    await restore(http, db, f"{db}_back", **{"from": str(location)})
+    restored = await restore(http, db, f"{db}_back", **{"from": str(location)})
 
+    assert time_of(restored) <= opened
     assert await Bank(http, f"{db}_back").balances() == [100, 100, 100, 100]
     await http.delete(f"/_schemas/{db}_back")
+
+
+async def test_a_decision_is_completed_where_the_last_expiries_are_left_out(http, tmp_path):
+    """The locks come after the last write, as expiries do, and yet must be seen."""
+    with Server(tmp_path / "data") as server:
+        location = server.data / "backups"
+        async with Http(server.url) as old:
+            db = await old.create_database(partitions=PARTITIONS)
+            bank = await Bank(old, db).open(ttl_seconds=3600)
+            assert (await bank.transact(transfer(*ACCOUNTS[1:3], 30))).status == 200
+            await old.post("/_restore", {"database": db, "as": "never", "id": "none"})
+    archive, writer = archive_of(location, db), Writer()
+    for partition in range(PARTITIONS):
+        history = archive.runs(partition)[0].run.history
+        entries = entries_in(archive, partition, history)
+        if partition in (1, 2):
+            del entries[entries.index(archived_parts(location, db, partition)[1]) :]
+        writer.add(entries)
+        writer.end_run(partition, history, 0, entries[-1].stamp, entries[-1].scn)
+    for whole in objects_in(location, db):
+        whole.unlink()
+    writer.store(archive.location, archive.folder, backup_files.new_id(entries[-1].stamp), 0)
+
+    await restore(http, db, f"{db}_back", **{"from": str(location)})
+
+    assert await Bank(http, f"{db}_back").balances() == [100, 70, 130, 100]
+    await http.delete(f"/_schemas/{db}_back")
+
+
+async def test_a_transaction_is_dated_by_the_clock_as_it_is_after_a_jump(tmp_path):
+    with SkewedServer(tmp_path, "east") as server:
+        async with Http(server.url) as http:
+            db = await http.create_database(partitions=PARTITIONS)
+            server.skew(3600)
+            bank = await Bank(http, db).open()
+            server.skew(0)
+            assert (await bank.transact(transfer(*ACCOUNTS[1:3], 30))).status == 200
+            await http.post("/_restore", {"database": db, "as": "never", "id": "none"})
+    part = archived_parts(server.data / "backups", db, 1)[1]
+    assert parts.span_of(part).time <= part.stamp < part.time
 
 
 def test_an_image_tells_its_lock_and_its_partners(tmp_path):
@@ -99,7 +148,8 @@ async def test_a_part_whose_partner_was_never_archived_is_cut_off(http, tmp_path
         await asyncio.gather(*(node.terminate() for node in old.running))
     assert [len(archived_parts(old.backups, db, p)) for p in (1, 2)] == [2, 1]
 
-    await restore(http, db, f"{db}_back", **{"from": str(old.backups)})
+    restored = await restore(http, db, f"{db}_back", **{"from": str(old.backups)})
 
+    assert time_of(restored) == archived_parts(old.backups, db, 1)[1].stamp - 1
     assert await Bank(http, f"{db}_back").balances() == [100, 101, 100, 100]
     await http.delete(f"/_schemas/{db}_back")
