@@ -84,8 +84,11 @@ def _last_loss(own: Timeline, of_sequencer: Timeline) -> int:
 
 
 def _forced_at(timeline: Timeline) -> int:
-    """Runs bound it, in case the controller's clock was ahead. Images alone cannot tell."""
-    archived = min((run.until for run in timeline.runs if run.until), default=0)
+    """No later than its archive caught up, in case the controller's clock was ahead.
+
+    The runs before that hold the old log again. Images alone cannot tell.
+    """
+    archived = min((run.until for run in timeline.runs if run.is_caught_up), default=0)
     return min(timeline.began, archived)
 
 

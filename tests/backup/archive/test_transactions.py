@@ -9,13 +9,16 @@ import pytest
 
 from espresso.backup import backup_files, images
 from espresso.backup.archive.objects import Writer
+from espresso.model.limits import KIB
 from espresso.model.times import microseconds, time_text
 from espresso.transactions import parts
 from tests.backup.archive.helpers import archive_of, empty_archive, entries_in, objects_in
-from tests.backup.helpers import restore, take_snapshot
+from tests.backup.helpers import noise, restore, take_snapshot
+from tests.cluster.helpers import espresso
+from tests.cluster.test_rollback import copy_while_running, put_back
 from tests.support.clusters import Cluster
 from tests.support.servers import Http, Server, SkewedServer
-from tests.transactions.bank import ACCOUNTS, PARTITIONS, Bank, add, transfer
+from tests.transactions.bank import ACCOUNTS, PARTITIONS, Bank, account_in, add, transfer
 
 ONLY_WHEN_ASKED = "--archive-interval=1h", "--log-retention=1000GB"
 
@@ -153,3 +156,29 @@ async def test_a_part_whose_partner_was_never_archived_is_cut_off(http, tmp_path
     assert time_of(restored) == archived_parts(old.backups, db, 1)[1].stamp - 1
     assert await Bank(http, f"{db}_back").balances() == [100, 101, 100, 100]
     await http.delete(f"/_schemas/{db}_back")
+
+
+@pytest.mark.long
+async def test_a_part_that_was_lost_for_good_costs_no_later_write(tmp_path):
+    """The new history archives its log again, which takes several objects."""
+    async with Cluster(tmp_path, 3, *ONLY_WHEN_ASKED) as cluster:
+        db = await cluster.create_database(partitions=PARTITIONS, replicas=1)
+        kept, lost = [(await cluster.replicas(db, partition))[0] for partition in (1, 2)]
+        bank = await Bank(kept.http, db).open()
+        for _ in range(50):
+            await kept.http.put(bank.path(account_in(2, skipped=1)), {"text": noise(500 * KIB)})
+        older = await copy_while_running(cluster, db, lost)
+        assert (await bank.transact(transfer(*ACCOUNTS[1:3], 30))).status == 200
+        assert await lost.terminate() == 0
+        put_back(lost, older)
+        await cluster.start(lost)
+        for partition, state in enumerate(await cluster.partitions(db)):
+            if state["replicas"] == [lost.name]:
+                forcing = f"--to={lost}", "--accept-data-loss", f"--url={kept.url}"
+                assert (await espresso("failover", db, partition, *forcing)).returncode == 0
+        assert (await bank.transact([add(ACCOUNTS[1], 5)])).status == 200
+
+        await restore(kept.http, db, "back")
+
+        assert len(archive_of(cluster.backups, db).runs(2)) > 3
+        assert await Bank(kept.http, "back").balances() == [100, 75, 100, 100]
