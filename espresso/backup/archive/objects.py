@@ -92,11 +92,6 @@ class Run(Struct, array_like=True, frozen=True, gc=False):
     index: Extent = (0, 0)
     keys: Extent = (0, 0)
 
-    @property
-    def is_caught_up(self) -> bool:
-        """One that a full object or a gap has ended knows no later time than its last stamp."""
-        return self.until > self.summary.latest
-
 
 class Header(Struct, array_like=True, frozen=True):
     revision: int

@@ -84,11 +84,11 @@ def _last_loss(own: Timeline, of_sequencer: Timeline) -> int:
 
 
 def _forced_at(timeline: Timeline) -> int:
-    """No later than its archive caught up, in case the controller's clock was ahead.
+    """No later than the archive's end, since it may not have come as far as the loss.
 
-    The runs before that hold the old log again. Images alone cannot tell.
+    Its first runs hold the old log again, so they date nothing. Images alone cannot tell.
     """
-    archived = min((run.until for run in timeline.runs if run.is_caught_up), default=0)
+    archived = max((run.until for run in timeline.runs), default=0)
     return min(timeline.began, archived)
 
 

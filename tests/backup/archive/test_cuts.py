@@ -16,7 +16,7 @@ RELEASE = Row(LOCKS, b"", 0, None, b"")
 
 
 def span(batch, *partitions):
-    return parts.Span((1, batch, 0), partitions, partitions, at(batch + 0.25))
+    return parts.Span((1, batch, 0), partitions, partitions, at(batch))
 
 
 def lock(batch):
@@ -41,7 +41,7 @@ def whole_cuts(tmp_path, *logs, images=None, trimmed=0, began=None):
             for scn, rows in enumerate(log, start=trimmed + 1)
         )
         end = trimmed + len(log)
-        writer.end_run(partition, HISTORY, (began or {}).get(partition, 0), at(end) + 1, end)
+        writer.end_run(partition, HISTORY, (began or {}).get(partition, 0), at(end), end)
     writer.store(archive.location, archive.folder, new_id(at(98)), 0)
     archive.refresh()
     cutter = Cutter(archive, images or [[] for _ in logs], {}, at(0), at(99))
