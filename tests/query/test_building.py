@@ -14,6 +14,8 @@ async def test_building_on_a_full_table_while_writing_and_across_a_restart(tmp_p
             table = await Table.create(http, await http.create_database(partitions=1), FIELDS)
             numbers = {id: id % 1000 for id in range(10_000)}
             await table.put({id: {"n": n, "text": f"w{n}"} for id, n in numbers.items()})
+            # Progress is out of the rows in the file at the start, and these may be only logged.
+            await until(lambda: stored(server, "SELECT count(*) FROM rows WHERE tbl > 0") == 10_000)
 
             async def write_and_check(first, index):
                 """Writes both behind the build and ahead of it."""
