@@ -173,13 +173,22 @@ class World(AsyncExitStack):
                 await link.drained()
             return before == [await site.scns() for site in sites]
 
+        async def read_alike():
+            """Every write is there. A schema, which the lag does not count, may be on its way."""
+            first, *others = [await site.documents() for site in sites]
+            for other in others:
+                assert _etags(other) == _etags(first)
+            return all(other == first for other in others)
+
         for site in sites:
             await until(lambda site=site: _has_table(site))
         await until(are_quiet)
-        first, *others = [await site.documents() for site in sites]
-        for other in others:
-            assert other == first
-        return first
+        await until(read_alike)
+        return await sites[0].documents()
+
+
+def _etags(documents):
+    return {key: etag for key, (etag, _) in documents.items()}
 
 
 async def _has_table(site):
